@@ -1,0 +1,24 @@
+# Declarations for platform.h.
+from libc.stdint cimport int64_t, uint64_t
+
+
+cdef extern from "platform.h" nogil:
+    # A cdef function with a `wide_` return type is compiled once per instruction set. It must
+    # be private to its .pyx, and hold no prange: OpenMP would move that loop out of it.
+    ctypedef void wide_void "RL_WIDE void"
+    ctypedef double wide_double "RL_WIDE double"
+    ctypedef int64_t wide_int "RL_WIDE int64_t"
+
+    # A `cdef inline` function with a `flat_` return type is always inlined, so it is compiled
+    # for its caller's instruction set, and constant arguments fold away.
+    ctypedef void flat_void "RL_FLAT void"
+    ctypedef double flat_double "RL_FLAT double"
+    ctypedef int64_t flat_int "RL_FLAT int64_t"
+
+    void prefetch "rl_prefetch"(const void* address)
+    bint unlikely "rl_unlikely"(bint condition)
+    uint64_t high_product "rl_high_product"(uint64_t a, uint64_t b)
+    int lowest_bit "rl_lowest_bit"(uint64_t word)
+    int max_threads "rl_max_threads"()
+    int thread_number "rl_thread_number"()
+    double seconds "rl_seconds"()

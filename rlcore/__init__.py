@@ -1,0 +1,43 @@
+"""Fast, certified solvers for Markov decision processes, TD learning and bandits."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from rlcore._common.errors import ConvergenceError, DivergenceError
+
+if TYPE_CHECKING:
+    from rlcore import bandits, bounds, dp, indices, plot, problems, reference, td
+    from rlcore._common.storage import load
+    from rlcore.model import MDP, Transitions
+
+__all__ = [
+    "MDP",
+    "ConvergenceError",
+    "DivergenceError",
+    "Transitions",
+    "bandits",
+    "bounds",
+    "dp",
+    "indices",
+    "load",
+    "plot",
+    "problems",
+    "reference",
+    "td",
+]
+
+_HOMES = {"MDP": "model", "Transitions": "model", "load": "_common.storage"}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name == "__version__":
+            return import_module("importlib.metadata").version("rlcore")
+        if name not in __all__:
+            raise AttributeError(f"module 'rlcore' has no attribute {name!r}")
+        module = import_module(f"rlcore.{_HOMES.get(name, name)}")
+        globals()[name] = getattr(module, name) if name in _HOMES else module
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -1,0 +1,1 @@
+"""Errors, input checks, progress and storage: the layer under every other."""

@@ -1,0 +1,134 @@
+"""Checks at the door. Each error names the argument, the place and the value.
+
+The array checks return C-contiguous, aligned arrays. That may be the caller's own array,
+so never write to one, and copy it before keeping it.
+"""
+
+import math
+import numbers
+from collections.abc import Collection
+from decimal import Decimal
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Floats: TypeAlias = NDArray[np.float64]
+Integers: TypeAlias = NDArray[np.int64]
+Flags: TypeAlias = NDArray[np.bool_]
+Seed: TypeAlias = (
+    "ArrayLike | np.random.SeedSequence | np.random.BitGenerator | np.random.Generator | None"
+)
+
+_NUMBERS = (float, int, numbers.Real, np.bool_, Decimal)
+
+
+def _scalar(name: str, value: Any) -> Any:
+    if isinstance(value, np.ndarray) and value.ndim == 0:
+        value = value.item()
+    if not isinstance(value, _NUMBERS):
+        raise TypeError(f"{name} must be a number, not {value!r}")
+    return value
+
+
+def real(
+    name: str, value: Any, low: float = -math.inf, high: float = math.inf, ends: str = "[]"
+) -> float:
+    """A finite number between ``low`` and ``high``; ``ends`` says which are allowed: "[)"."""
+    number = value if type(value) is float else float(_scalar(name, value))
+    if not math.isfinite(number):
+        raise ValueError(f"{name} must be finite, not {number}")
+    above = low <= number if ends[0] == "[" else low < number
+    below = number <= high if ends[1] == "]" else number < high
+    if not (above and below):
+        raise ValueError(f"{name} must be in {ends[0]}{low:g}, {high:g}{ends[1]}, not {value}")
+    return number
+
+
+def integer(name: str, value: Any, low: int = 0, high: int = 2**62) -> int:
+    """A whole number from ``low`` to ``high``. A whole float, such as 1e6, counts."""
+    if type(value) is not int:
+        value = _scalar(name, value)
+        if not math.isfinite(value) or value != int(value):
+            raise ValueError(f"{name} must be a whole number, not {value}")
+    if value < low:
+        raise ValueError(f"{name} must be at least {low}, not {value}")
+    if value > high:
+        raise ValueError(f"{name} must be at most {high}, not {value}")
+    return int(value)
+
+
+def choice(name: str, value: Any, options: Collection[str]) -> str:
+    """One of a few names."""
+    if not isinstance(value, str) or value not in options:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, not {value!r}")
+    return value
+
+
+def refuse(name: str, array: NDArray[Any], bad: ArrayLike, rule: str) -> None:
+    """Raise "name[place] is value, but ``rule``" for the first entry where ``bad`` holds."""
+    bad = np.asarray(bad)
+    if bad.any():
+        place = np.unravel_index(bad.argmax(), bad.shape)
+        where = f"[{', '.join(map(str, place))}]" if place else ""
+        raise ValueError(f"{name}{where} is {np.broadcast_to(array, bad.shape)[place]}, but {rule}")
+
+
+def numeric(name: str, value: Any, ndim: int | None = None) -> NDArray[Any]:
+    """An array of real numbers, in its own dtype and memory order."""
+    if type(value) is np.ndarray:
+        array = value
+    else:
+        if hasattr(value, "mask") and isinstance(value, np.ma.MaskedArray):
+            refuse(name, value, np.ma.getmaskarray(value), "no entry may be missing")
+        try:
+            array = np.asarray(value)
+        except ValueError as error:
+            raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from None
+    if array.dtype.kind == "O":
+        bad = np.array([not isinstance(item, _NUMBERS) for item in array.flat], dtype=bool)
+        refuse(name, array, bad.reshape(array.shape), "it must be a number")
+        array = array.astype(np.float64)
+    if array.dtype.kind not in "biuf":
+        raise TypeError(f"{name} must hold real numbers, not {array.dtype}")
+    if ndim is not None and array.ndim != ndim:
+        raise ValueError(f"{name} must have {ndim} dimension(s), not shape {array.shape}")
+    return array
+
+
+def _packed(array: NDArray[Any], dtype: type) -> NDArray[Any]:
+    array = np.asarray(array, dtype, order="C")
+    return array if array.flags.aligned else array.copy()
+
+
+def floats(name: str, value: Any, ndim: int | None = None, *, finite: bool = True) -> Floats:
+    """A float64 array, with no NaN or infinity unless ``finite`` is false."""
+    array = _packed(numeric(name, value, ndim), np.float64)
+    if finite and not np.isfinite(array).all():
+        refuse(name, array, ~np.isfinite(array), "it must be finite")
+    return array
+
+
+def indices(name: str, value: Any, bound: int, ndim: int | None = None, low: int = 0) -> Integers:
+    """An int64 array of whole numbers from ``low`` to ``bound - 1``."""
+    array = numeric(name, value, ndim)
+    if array.dtype.kind == "f":
+        refuse(name, array, array != np.floor(array), "it must be a whole number")
+    if array.size and not low <= array.min().item() <= array.max().item() < bound:
+        wide = array.astype(np.float64)
+        refuse(name, array, (wide < low) | (wide >= bound), f"it must be from {low} to {bound - 1}")
+    return _packed(array, np.int64)
+
+
+def flags(name: str, value: Any, ndim: int | None = None) -> Flags:
+    """A boolean array, from booleans or from zeros and ones."""
+    array = numeric(name, value, ndim)
+    if array.dtype.kind != "b":
+        refuse(name, array, (array != 0) & (array != 1), "it must be true or false")
+    return _packed(array, np.bool_)
+
+
+def shape(name: str, array: NDArray[Any], expected: tuple[int, ...]) -> None:
+    """Raise unless the array has exactly this shape."""
+    if array.shape != expected:
+        raise ValueError(f"{name} must have shape {expected}, not {array.shape}")

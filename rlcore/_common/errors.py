@@ -1,0 +1,21 @@
+"""The errors that are particular to rlcore."""
+
+from typing import Any
+
+
+class ConvergenceError(RuntimeError):
+    """An answer could not be proved to the accuracy that was asked for.
+
+    Attributes
+    ----------
+    solution
+        The best answer found, with its true ``error_bound``, or None if there is none.
+    """
+
+    def __init__(self, message: str, solution: Any = None) -> None:
+        super().__init__(message)
+        self.solution = solution
+
+
+class DivergenceError(ArithmeticError):
+    """A learner's weights grew far beyond anything that its data can explain."""
