@@ -1,0 +1,4 @@
+import numpy as np
+
+divergence: np.ufunc
+upper_limit: np.ufunc
