@@ -132,3 +132,22 @@ def shape(name: str, array: NDArray[Any], expected: tuple[int, ...]) -> None:
     """Raise unless the array has exactly this shape."""
     if array.shape != expected:
         raise ValueError(f"{name} must have shape {expected}, not {array.shape}")
+
+
+def within(name: str, value: Any, low: float, high: float = math.inf, ends: str = "[]") -> Floats:
+    """A finite float64 array between ``low`` and ``high``, with ``ends`` as for `real`."""
+    array = floats(name, value)
+    bad = (array < low) if ends[0] == "[" else (array <= low)
+    if high < math.inf:
+        bad |= (array > high) if ends[1] == "]" else (array >= high)
+    refuse(name, array, bad, f"it must be in {ends[0]}{low:g}, {high:g}{ends[1]}")
+    return array
+
+
+def broadcast(**arrays: NDArray[Any]) -> tuple[int, ...]:
+    """The shape to which these arguments broadcast."""
+    try:
+        return np.broadcast(*arrays.values()).shape
+    except ValueError:
+        shapes = ", ".join(f"{name} {array.shape}" for name, array in arrays.items())
+        raise ValueError(f"these shapes do not broadcast together: {shapes}") from None
