@@ -1,0 +1,488 @@
+"""Copy, check and rescale rows of probabilities, in one pass over memory.
+
+Every builder ends here, so this is where the invariants of `Rows` are established. The rows
+are taken a chunk at a time: a chunk is copied, and then checked while it is still in cache.
+"""
+
+cimport cython
+cimport numpy as cnp
+from cython.parallel cimport prange
+from libc.math cimport fabs, isfinite
+from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
+
+from rlcore._common._arrays cimport data_of, doubles, empty, ints, longs, zeros
+from rlcore._common._platform cimport flat_double, flat_int, flat_void, wide_int
+from rlcore._common._runtime cimport Watch, thread_count
+from rlcore.model._rows cimport Rows, rounded_mean
+
+from rlcore._common.memory import require_memory
+
+cnp.import_array()
+
+cdef enum:
+    CHUNK = 2048  # entries: a chunk and its copy fit in the first two levels of cache
+    GRAIN = 50_000  # entries that pay for a thread
+    MAX_THREADS = 64
+    SAMPLED_ROWS = 32
+
+cdef enum Method:
+    BORROW
+    COPY
+    DROP_ZEROS
+
+cdef enum Finding:
+    INVALID = 1
+    HAS_ZEROS = 2
+    NEEDS_RESCALING = 4
+    UNORDERED = 8
+    VARIED_REWARDS = 16
+    FAILED = INVALID | HAS_ZEROS | NEEDS_RESCALING
+
+cdef double UNIT = 2.0 ** -53
+
+cdef struct Part:
+    const void* values
+    const void* columns
+    const void* offsets
+    const double* rewards
+    const int32_t* landings
+    int64_t n_entries
+    bint single, long_columns, long_offsets
+
+cdef struct Span:
+    const Part* part
+    int64_t start, stop
+
+cdef struct Job:
+    const Part* parts
+    int64_t n_parts, height, width, n_pairs
+    const int64_t* source
+    const int64_t* first_read  # running total of the rows' lengths as given
+    int64_t* first_entry
+    double* probabilities
+    int32_t* columns
+    double* entry_rewards
+    int32_t* landings
+    double* means  # NULL unless expected rewards are to be computed
+    double sign, rounding
+    Method method
+
+ctypedef int64_t (*Task)(const Job* job, int64_t low, int64_t high) noexcept nogil
+
+
+class InvalidRow(ValueError):
+    """Its argument is the first pair whose row is not a distribution with finite rewards."""
+
+
+cpdef inline double sum_tolerance(int64_t n, double rounding) noexcept nogil:
+    """By how much `n` probabilities, each off by a share `rounding`, may miss a sum of 1."""
+    # A shade over 1e-5 lets in 0.33333 three times over.
+    return max(1.0001e-5, min(n * rounding, 2e-3))
+
+
+cdef inline bint has_type(cnp.ndarray array, int kind):
+    return array is not None and cnp.PyArray_EquivTypenums(cnp.PyArray_TYPE(array), kind)
+
+
+cdef int describe(Part* part, block, int64_t height, int64_t width) except -1:
+    values, columns, offsets, rewards, landings = block
+    if (columns is None) != (offsets is None):
+        raise TypeError("a sparse block has both columns and offsets")
+    cdef int64_t size = height * width if columns is None else len(columns)
+    part.n_entries = size
+    part.single = has_type(values, cnp.NPY_FLOAT32)
+    part.long_columns = has_type(columns, cnp.NPY_INT64)
+    part.long_offsets = has_type(offsets, cnp.NPY_INT64)
+    part.values = data_of(values, cnp.NPY_FLOAT32 if part.single else cnp.NPY_FLOAT64, size)
+    part.columns = data_of(columns, cnp.NPY_INT64 if part.long_columns else cnp.NPY_INT32, size)
+    part.offsets = data_of(
+        offsets, cnp.NPY_INT64 if part.long_offsets else cnp.NPY_INT32, height + 1
+    )
+    part.rewards, part.landings = doubles(rewards, size), ints(landings, size)
+    return 0
+
+
+cdef inline flat_void locate(const Job* job, int64_t pair, Span* span) noexcept nogil:
+    """Find where a pair's row lies in the input."""
+    cdef int64_t row = pair if job.source == NULL else job.source[pair]
+    cdef const Part* part = job.parts
+    if job.n_parts > 1:
+        part += row // job.height
+        row %= job.height
+    span.part = part
+    if part.offsets == NULL:
+        span.start, span.stop = row * job.width, (row + 1) * job.width
+    elif part.long_offsets:
+        span.start, span.stop = (<int64_t*>part.offsets)[row], (<int64_t*>part.offsets)[row + 1]
+    else:
+        span.start, span.stop = (<int32_t*>part.offsets)[row], (<int32_t*>part.offsets)[row + 1]
+
+
+cdef inline flat_double value_at(const Part* part, int64_t entry) noexcept nogil:
+    return (<float*>part.values)[entry] if part.single else (<double*>part.values)[entry]
+
+
+cdef inline flat_int column_at(const Part* part, int64_t entry) noexcept nogil:
+    """A column that is too large for int32 comes out negative, so that it is still refused."""
+    if not part.long_columns:
+        return (<int32_t*>part.columns)[entry]
+    cdef int64_t column = (<int64_t*>part.columns)[entry]
+    return -1 if <uint64_t>column >> 31 else column
+
+
+cdef inline flat_int count_nonzeros(const Span* span) noexcept nogil:
+    cdef Part part = span.part[0]
+    cdef int64_t entry, count = 0
+    for entry in range(span.start, span.stop):
+        count += value_at(&part, entry) != 0
+    return count
+
+
+cdef wide_int count_rows(const Job* job, int64_t low, int64_t high) noexcept nogil:
+    cdef Span span
+    cdef int64_t pair
+    for pair in range(low, high):
+        locate(job, pair, &span)
+        job.first_entry[pair + 1] = count_nonzeros(&span)
+    return 0
+
+
+cdef inline flat_void copy_span(const Job* job, const Span* span, int64_t to) noexcept nogil:
+    cdef Part part = span.part[0]
+    cdef int64_t i, start = span.start, n = span.stop - span.start
+    for i in range(n):
+        job.probabilities[to + i] = value_at(&part, start + i)
+    if part.columns != NULL:
+        for i in range(n):
+            job.columns[to + i] = column_at(&part, start + i)
+    if part.rewards != NULL:
+        for i in range(n):
+            job.entry_rewards[to + i] = part.rewards[start + i]
+    if part.landings != NULL:
+        for i in range(n):
+            job.landings[to + i] = part.landings[start + i]
+
+
+cdef wide_int copy_rows(const Job* job, int64_t low, int64_t high) noexcept nogil:
+    """Rows that follow one another in the input are copied as one run."""
+    cdef Span run, span
+    cdef int64_t pair, first = low
+    locate(job, low, &run)
+    for pair in range(low + 1, high):
+        locate(job, pair, &span)
+        if span.part == run.part and span.start == run.stop:
+            run.stop = span.stop
+        else:
+            copy_span(job, &run, job.first_entry[first])
+            run, first = span, pair
+    copy_span(job, &run, job.first_entry[first])
+    return 0
+
+
+cdef void copy_nonzeros(const Job* job, int64_t pair) noexcept nogil:
+    cdef Span span
+    locate(job, pair, &span)
+    cdef Part part = span.part[0]
+    cdef int64_t entry, to = job.first_entry[pair], stop = job.first_entry[pair + 1]
+    # First note the places of the non-zeros, which needs no branch on the data.
+    for entry in range(span.start, span.stop):
+        if to == stop:
+            break
+        job.columns[to] = entry - span.start
+        to += value_at(&part, entry) != 0
+    for to in range(job.first_entry[pair], to):
+        entry = span.start + job.columns[to]
+        job.probabilities[to] = value_at(&part, entry)
+        if part.columns != NULL:
+            job.columns[to] = column_at(&part, entry)
+        if part.rewards != NULL:
+            job.entry_rewards[to] = part.rewards[entry]
+        if part.landings != NULL:
+            job.landings[to] = part.landings[entry]
+
+
+cdef wide_int check_entries(const Job* job, int64_t low, int64_t high) noexcept nogil:
+    """Signs and columns, in flat loops that vectorise however short the rows are."""
+    cdef int64_t first = job.first_entry[low], last = job.first_entry[high]
+    cdef int64_t entry, pair, negative = 0, zero = 0
+    cdef uint32_t widest, falls = 0
+    cdef const int32_t* columns = job.columns
+    for entry in range(first, last):
+        negative += job.probabilities[entry] < 0
+        zero += job.probabilities[entry] == 0
+    if negative or columns == NULL:
+        return INVALID if negative else 0
+    if zero and job.method != DROP_ZEROS:
+        return HAS_ZEROS
+    widest = columns[first]
+    for entry in range(first + 1, last):
+        widest = max(widest, <uint32_t>columns[entry])
+        falls += columns[entry] <= columns[entry - 1]
+    for pair in range(low + 1, high):
+        entry = job.first_entry[pair]
+        falls -= columns[entry] <= columns[entry - 1]
+    return (INVALID if widest >= job.width else 0) | (UNORDERED if falls else 0)
+
+
+cdef inline flat_double row_sum(const double* row, int64_t n) noexcept nogil:
+    cdef double lanes[8]
+    cdef double total = 0
+    cdef int64_t i = 0, lane
+    if n >= 16:
+        for lane in range(8):
+            lanes[lane] = 0
+        while i + 8 <= n:
+            for lane in range(8):
+                lanes[lane] += row[i + lane]
+            i += 8
+        for lane in range(4):
+            total += lanes[lane] + lanes[lane + 4]
+    for i in range(i, n):
+        total += row[i]
+    return total
+
+
+cdef wide_int normalise_rows(const Job* job, int64_t low, int64_t high) noexcept nogil:
+    cdef int64_t pair, i, n
+    cdef double total, miss
+    cdef double* row
+    for pair in range(low, high):
+        row = job.probabilities + job.first_entry[pair]
+        n = job.first_entry[pair + 1] - job.first_entry[pair]
+        total = row_sum(row, n)
+        miss = fabs(total - 1)
+        # Summing errs by under n units, so such a row already keeps the promise of Rows.
+        if miss <= (n + 2) * UNIT:
+            continue
+        if not miss <= sum_tolerance(n, job.rounding):
+            return INVALID
+        if job.method == BORROW:
+            return NEEDS_RESCALING
+        for i in range(n):
+            row[i] /= total
+    return 0
+
+
+cdef int64_t average_rewards(const Job* job, int64_t low, int64_t high) noexcept nogil:
+    cdef int64_t pair, first, found = 0
+    cdef double mean
+    cdef bint varied
+    for pair in range(low, high):
+        first = job.first_entry[pair]
+        mean = rounded_mean(
+            job.probabilities + first,
+            job.entry_rewards + first,
+            job.first_entry[pair + 1] - first,
+            job.rounding,
+            &varied,
+        )
+        if not isfinite(mean):
+            return INVALID
+        if varied:
+            found = VARIED_REWARDS
+        if job.means != NULL:
+            job.means[pair] = job.sign * mean + 0.0
+    return found
+
+
+cdef int64_t store_rows(const Job* job, int64_t low, int64_t high) noexcept nogil:
+    cdef int64_t pair
+    if job.method == COPY:
+        copy_rows(job, low, high)
+    elif job.method == DROP_ZEROS:
+        for pair in range(low, high):
+            copy_nonzeros(job, pair)
+    cdef int64_t found = check_entries(job, low, high)
+    if not found & FAILED:
+        found |= normalise_rows(job, low, high)
+    if not found & FAILED and job.entry_rewards != NULL:
+        found |= average_rewards(job, low, high)
+    return found
+
+
+cdef int64_t pair_from(const Job* job, int64_t entry, int64_t low, int64_t high) noexcept nogil:
+    """The first pair from `low` on whose row starts at or after `entry`, or else `high`."""
+    cdef int64_t middle
+    while low < high:
+        middle = (low + high) >> 1
+        if job.first_read[middle] < entry:
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
+cdef int64_t run_share(
+    const Job* job, Task task, int share, int n_shares, Watch watch, int64_t* failed_at
+) noexcept nogil:
+    """Run one thread's share of the pairs, up to its first chunk that fails."""
+    cdef int64_t total = job.first_read[job.n_pairs], high, found = 0
+    cdef int64_t low = pair_from(job, total * share // n_shares, 0, job.n_pairs)
+    cdef int64_t end = pair_from(job, total * (share + 1) // n_shares, low, job.n_pairs)
+    while low < end and not found & FAILED and not watch.stopped:
+        high = pair_from(job, job.first_read[low] + CHUNK, low, min(end, low + CHUNK))
+        found |= task(job, low, high)
+        if share == 0:
+            watch.interrupted(job.first_read[high] - job.first_read[low], 0)
+        failed_at[0], low = low, high
+    return found
+
+
+cdef int64_t run(const Job* job, Task task) except -1:
+    """Run a task over all pairs. Returns what it found, or raises for an invalid row."""
+    cdef int64_t findings[MAX_THREADS]
+    cdef int64_t failed_at[MAX_THREADS]
+    cdef int64_t pair, found = 0
+    cdef int share, n_shares = min(thread_count(job.first_read[job.n_pairs], GRAIN), MAX_THREADS)
+    cdef Watch watch = Watch("building", progress=False)
+    with watch, nogil:
+        if n_shares == 1:
+            findings[0] = run_share(job, task, 0, 1, watch, failed_at)
+        else:
+            for share in prange(n_shares, num_threads=n_shares, schedule="static"):
+                findings[share] = run_share(job, task, share, n_shares, watch, failed_at + share)
+    for share in range(n_shares):
+        found |= findings[share]
+        if found & INVALID:
+            pair = failed_at[share]
+            while pair < job.n_pairs - 1 and not task(job, pair, pair + 1) & INVALID:
+                pair += 1
+            raise InvalidRow(pair)
+        if found & FAILED:
+            break
+    return found
+
+
+cdef bint looks_sparse(const Job* job) noexcept:
+    """Whether dense input is under half filled, judging by rows spread all through it."""
+    cdef Span span
+    cdef int64_t i, filled = 0, n = min(job.n_pairs, <int64_t>SAMPLED_ROWS)
+    for i in range(n):
+        locate(job, i * 2654435761LL % job.n_pairs, &span)
+        filled += count_nonzeros(&span)
+    return 2 * filled < n * job.width
+
+
+cdef object frozen(cnp.ndarray array):
+    if array is not None:
+        cnp.PyArray_CLEARFLAGS(array, cnp.NPY_ARRAY_WRITEABLE)
+    return array
+
+
+@cython.final
+cdef class Packer:
+    """A job, and the arrays that its pointers refer to."""
+
+    cdef Job job
+    cdef int64_t longest_row
+    cdef object parts, first_read, first_entry, probabilities, columns, entry_rewards, landings
+
+    cdef int measure(self) except -1:
+        """Lay the rows out at their given lengths, checking the offsets of sparse input."""
+        cdef Span span
+        cdef Job job = self.job
+        cdef int64_t pair, total = 0, longest = 0
+        self.first_read = self.first_entry = empty(job.n_pairs + 1, cnp.NPY_INT64)
+        cdef int64_t* first = longs(self.first_read, job.n_pairs + 1)
+        self.job.first_read = self.job.first_entry = first
+        first[0] = 0
+        for pair in range(job.n_pairs):
+            locate(&job, pair, &span)
+            if not 0 <= span.start < span.stop <= span.part.n_entries:
+                raise InvalidRow(pair)
+            total += span.stop - span.start
+            longest = max(longest, span.stop - span.start)
+            first[pair + 1] = total
+        self.longest_row = longest
+        return 0
+
+    cdef int measure_nonzeros(self) except -1:
+        cdef int64_t pair
+        self.first_entry = zeros(self.job.n_pairs + 1, cnp.NPY_INT64)
+        cdef int64_t* first = longs(self.first_entry, self.job.n_pairs + 1)
+        self.job.first_entry, self.longest_row = first, 0
+        run(&self.job, <Task>count_rows)
+        for pair in range(self.job.n_pairs):
+            if first[pair + 1] == 0:
+                raise InvalidRow(pair)
+            self.longest_row = max(self.longest_row, first[pair + 1])
+            first[pair + 1] += first[pair]
+        return 0
+
+    cdef int64_t store(self, Method method, block) except -1:
+        cdef Job* job = &self.job
+        if method == DROP_ZEROS:
+            self.measure_nonzeros()
+        cdef int64_t size = job.first_entry[job.n_pairs]
+        cdef bint sparse = method == DROP_ZEROS or job.parts.columns != NULL
+        cdef bint paid = job.parts.rewards != NULL
+        self.probabilities = self.columns = self.entry_rewards = self.landings = None
+        if method == BORROW:
+            # Views, so that making them read-only leaves the caller's arrays as they were.
+            self.probabilities, self.columns, _, self.entry_rewards, self.landings = [
+                None if array is None else array.reshape(-1) for array in block
+            ]
+        else:
+            require_memory("the model", size * (8 + 4 * sparse + 8 * paid))
+            self.probabilities = empty(size, cnp.NPY_FLOAT64)
+            self.columns = empty(size, cnp.NPY_INT32) if sparse else None
+            self.entry_rewards = empty(size, cnp.NPY_FLOAT64) if paid else None
+            self.landings = empty(size, cnp.NPY_INT32) if job.parts.landings != NULL else None
+        job.method, job.probabilities = method, doubles(self.probabilities, size)
+        job.columns, job.landings = ints(self.columns, size), ints(self.landings, size)
+        job.entry_rewards = doubles(self.entry_rewards, size)
+        return run(job, store_rows)
+
+    cdef int64_t store_cheaply(self, block, bint borrow) except -1:
+        """Try each method in order of cost, until one leaves the rows in final form."""
+        cdef const Part* part = self.job.parts
+        cdef int64_t found = FAILED
+        if (
+            borrow
+            and self.job.source == NULL
+            and self.job.n_parts == 1
+            and self.job.first_read[self.job.n_pairs] == part.n_entries
+            and not (part.single or part.long_columns)
+        ):
+            found = self.store(BORROW, block)
+        if found & NEEDS_RESCALING and not (part.columns == NULL and looks_sparse(&self.job)):
+            found = self.store(COPY, block)
+        return self.store(DROP_ZEROS, block) if found & FAILED else found
+
+
+def pack(matrix, pairs, bint minimize, bint borrow):
+    """Store the rows of `matrix` that `pairs` selects.
+
+    Returns the `Rows`, the reward of each entry (None where no row has two different ones)
+    and the landing of each entry. With `borrow`, input that is in final form is not copied.
+    """
+    first_pair, actions, source, rewards = pairs
+    blocks = matrix.blocks
+    cdef Packer packer = Packer()
+    cdef Job* job = &packer.job
+    cdef int64_t i
+    job.n_parts, job.height, job.width = len(blocks), matrix.height, matrix.width
+    job.n_pairs = first_pair[len(first_pair) - 1]
+    job.source = longs(source, job.n_pairs)
+    job.sign, job.rounding = -1 if minimize else 1, matrix.rounding
+    packer.parts = empty(job.n_parts * sizeof(Part), cnp.NPY_UINT8)
+    job.parts = <Part*>cnp.PyArray_DATA(packer.parts)
+    for i in range(job.n_parts):
+        describe(<Part*>job.parts + i, blocks[i], job.height, job.width)
+    if rewards is None:
+        rewards = empty(job.n_pairs, cnp.NPY_FLOAT64)
+        job.means = doubles(rewards, job.n_pairs)
+    packer.measure()
+    cdef int64_t found = packer.store_cheaply(blocks[0], borrow)
+    rows = Rows(
+        frozen(first_pair),
+        frozen(packer.first_entry),
+        frozen(packer.columns),
+        frozen(packer.probabilities),
+        frozen(rewards),
+        frozen(actions),
+        packer.longest_row,
+        not found & UNORDERED,
+    )
+    entry_rewards = packer.entry_rewards if found & VARIED_REWARDS else None
+    return rows, frozen(entry_rewards), frozen(packer.landings)

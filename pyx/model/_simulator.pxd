@@ -1,0 +1,94 @@
+# One random step of a model, inlined into its callers. `mdp._simulator` is a `Simulator`;
+# pass `&simulator.world` to `draw_start` and `draw_outcome`. Neither writes to it.
+cimport cython
+from libc.stdint cimport int32_t, int64_t
+
+from rlcore._common._random cimport Stream, below, uniform
+from rlcore.model._rows cimport Model, column_of
+
+cdef enum:
+    MARK_SPACING = 16
+    LONGEST_SCAN = 32
+
+
+cdef struct Lottery:
+    # Distributions laid end to end. marks[k] is the sum of the weights that come before entry
+    # k * MARK_SPACING in its own distribution, so a draw from a long one scans one stretch.
+    const double* weights
+    const double* marks  # may be NULL if none is longer than LONGEST_SCAN
+
+
+cdef struct World:
+    Model model
+    Lottery entries
+    const double* entry_rewards  # in the user's sign; NULL if each pair has one reward
+    const int32_t* landings  # the next state to report; NULL if that is the entry's column
+    double sign  # turns model.rewards into the user's sign
+    int64_t n_starts
+    const int64_t* starts  # never terminal
+    Lottery start_chances  # its weights are NULL if all are equally likely
+
+
+cdef struct Outcome:
+    int64_t next_state  # one of the user's states, never the hidden one
+    double reward  # in the user's sign: a cost if the model minimises
+    bint ended  # if so, draw a new start: next_state may have no action
+
+
+@cython.final
+cdef class Simulator:
+    cdef World world
+    cdef list arrays
+
+
+cdef inline int64_t draw_entry(
+    const Lottery* lottery, int64_t first, int64_t end, Stream* stream
+) noexcept nogil:
+    """Draw one of the entries from `first` to `end - 1`; never one of weight 0."""
+    if end - first == 1:
+        return first
+    cdef double ticket = uniform(stream), passed = 0
+    cdef int64_t entry, mark, n_marks, half, start = first
+    if end - first > LONGEST_SCAN:
+        mark = <size_t>first // MARK_SPACING
+        n_marks = <size_t>(end - 1) // MARK_SPACING - mark + 1
+        # The first mark lies at or before `first`. It stands for 0 and is never read.
+        while n_marks > 1:
+            half = n_marks >> 1
+            mark += half if lottery.marks[mark + half] <= ticket else 0
+            n_marks -= half
+        if mark * MARK_SPACING > first:
+            start, passed = mark * MARK_SPACING, lottery.marks[mark]
+    for entry in range(start, end):
+        passed += lottery.weights[entry]
+        if ticket < passed:
+            return entry
+    # Rounding left the sum just short of the ticket.
+    entry = end - 1
+    while entry > first and lottery.weights[entry] == 0:
+        entry -= 1
+    return entry
+
+
+cdef inline int64_t draw_start(const World* world, Stream* stream) noexcept nogil:
+    """The first state of an episode. It has at least one action."""
+    if world.start_chances.weights == NULL:
+        return world.starts[below(stream, world.n_starts)]
+    return world.starts[draw_entry(&world.start_chances, 0, world.n_starts, stream)]
+
+
+cdef inline Outcome draw_outcome(const World* world, int64_t pair, Stream* stream) noexcept nogil:
+    """What happens when the process takes `pair`."""
+    cdef const Model* model = &world.model
+    cdef int64_t entry = draw_entry(
+        &world.entries, model.first_entry[pair], model.first_entry[pair + 1], stream
+    )
+    cdef int64_t column = column_of(model, pair, entry)
+    cdef Outcome outcome
+    outcome.ended = model.first_pair[column] == model.first_pair[column + 1]
+    outcome.next_state = column if world.landings == NULL else world.landings[entry]
+    if world.entry_rewards == NULL:
+        outcome.reward = world.sign * model.rewards[pair] + 0.0
+    else:
+        outcome.reward = world.entry_rewards[entry]
+    return outcome

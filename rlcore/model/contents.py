@@ -1,0 +1,202 @@
+"""What a model holds, and the one way in which every builder puts that together."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rlcore._common.checks import Flags, Floats, Integers
+from rlcore.model._pack import InvalidRow, pack
+from rlcore.model._pairs import InvalidReward, NoAction, select_pairs
+from rlcore.model._rows import Rows
+from rlcore.model.labels import Labels
+from rlcore.model.matrices import Block, Matrix
+
+# Columns and actions are int32, and one state may be added.
+MAX_COUNT = 2**31 - 2
+
+
+class Contents(NamedTuple):
+    """A checked model.
+
+    Where a transition can end the process, ``rows`` has one hidden terminal state after the
+    user's. Ending entries point at it, and ``landings`` holds each entry's true next state.
+    ``entry_rewards`` are in the user's sign. ``initial`` is None for the default.
+    """
+
+    rows: Rows
+    states: Labels
+    actions: Labels
+    minimize: bool
+    entry_rewards: Floats | None
+    landings: NDArray[np.int32] | None
+    initial: Floats | None = None
+
+    def terminal(self) -> Flags:
+        """Which states of ``rows`` have no action, the hidden one included."""
+        terminal: Flags = self.rows.first_pair[1:] == self.rows.first_pair[:-1]
+        return terminal
+
+    def pairs(self) -> tuple[Integers, Integers]:
+        """The state and the action of each stored pair."""
+        first_pair, actions = self.rows.first_pair, self.rows.actions
+        states = np.repeat(np.arange(self.rows.n_states), np.diff(first_pair))
+        if actions is None:
+            return states, np.arange(len(states)) - first_pair[states]
+        return states, actions.astype(np.int64)
+
+    def signed(self, rewards: Floats) -> Floats:
+        """Stored rewards in the user's sign, as a new array."""
+        return 0.0 - rewards if self.minimize else rewards.copy()
+
+    def matrix(self) -> Matrix:
+        """The stored rows, as input for another model."""
+        rows = self.rows
+        offsets = None if rows.columns is None else rows.first_entry
+        block = Block(rows.probabilities, rows.columns, offsets, self.entry_rewards, self.landings)
+        return Matrix([block], rows.n_pairs, rows.n_states)
+
+    def to_scipy(self) -> Any:
+        """The stored rows as a CSR array, which may share their read-only memory."""
+        from scipy.sparse import csr_array
+
+        rows = self.rows
+        shape = (rows.n_pairs, rows.n_states)
+        if rows.columns is None:
+            return csr_array(rows.probabilities.reshape(shape))
+        narrow = np.int32 if len(rows.columns) <= MAX_COUNT else np.int64
+        return csr_array((rows.probabilities, rows.columns, rows.first_entry.astype(narrow)), shape)
+
+
+class Offer(NamedTuple):
+    """The pairs that the rows of a matrix stand for.
+
+    They are listed in ``states`` and ``actions``, which ``order`` sorts if they need it.
+    Otherwise there is a row for every pair, and ``by_action`` says that the rows are grouped
+    by action. ``rewards`` and ``available`` follow the list, or else have shape (S, A).
+    Without ``rewards``, the entries of the matrix carry their own.
+    """
+
+    rewards: Floats | None
+    available: Flags | None = None
+    terminal: Flags | None = None
+    by_action: bool = False
+    states: Integers | None = None
+    actions: Integers | None = None
+    order: Integers | None = None
+
+
+def pair_order(
+    pair_states: Integers, pair_actions: Integers, states: Labels, actions: Labels
+) -> Integers | None:
+    """The order that sorts a list of pairs, or None if they are sorted. None may repeat."""
+    keys = pair_states * len(actions)
+    keys += pair_actions
+    if (keys[1:] > keys[:-1]).all():
+        return None
+    order = np.argsort(keys)
+    keys = keys[order]
+    if (repeats := keys[1:] == keys[:-1]).any():
+        state, action = divmod(int(keys[repeats.argmax()]), len(actions))
+        raise ValueError(f"{states.name(state)}, {actions.name(action)} is given twice")
+    return order
+
+
+def _without_barred(matrix: Matrix, offer: Offer, minimize: bool) -> Offer:
+    """Withdraw each pair that risks an endless loss, or has that loss and an empty row."""
+    values, _, offsets, rewards, _ = matrix.blocks[0]
+    assert rewards is not None
+    if np.isfinite(rewards.max(initial=0) if minimize else rewards.min(initial=0)):
+        return offer
+
+    def in_row(flags: Flags) -> Flags:
+        if offsets is None:
+            return np.asarray(flags.reshape(-1, matrix.width).any(axis=1))
+        return np.diff(np.append(0, np.cumsum(flags))[offsets]) > 0
+
+    endless = rewards.ravel() == (np.inf if minimize else -np.inf)
+    possible = values.ravel() != 0
+    allowed = ~(in_row(endless & possible) | (in_row(endless) & ~in_row(possible)))
+    if offer.by_action:
+        allowed = allowed.reshape(-1, matrix.width).T.ravel()
+    if offer.available is not None:
+        allowed &= offer.available.ravel()
+    return offer._replace(available=allowed)
+
+
+def _reward_fault(place: str, reward: float, minimize: bool) -> str:
+    noun, barred = ("cost", "inf") if minimize else ("reward", "-inf")
+    return (
+        f"{noun}s: {place} has a {noun} of {reward}; it must be finite, "
+        f"or {barred} to mark the action as unavailable"
+    )
+
+
+def _row_fault(matrix: Matrix, row: int, place: str, states: Labels, minimize: bool) -> str:
+    """Say what is wrong with a row that the kernel refused."""
+    values, columns, offsets, rewards, landings = matrix.blocks[row // matrix.height]
+    row %= matrix.height
+    start, stop = row * matrix.width, (row + 1) * matrix.width
+    if offsets is not None:
+        start, stop = offsets[row : row + 2].tolist()
+        if not 0 <= start <= stop <= len(values):
+            return f"transitions is malformed: indptr gives {place} the entries {start} to {stop}"
+    chances = values.ravel()[start:stop].astype(np.float64)
+    targets = np.arange(matrix.width) if columns is None else columns[start:stop]
+    if (outside := (targets < 0) | (targets >= matrix.width)).any():
+        return (
+            f"transitions: {place} leads to state {targets[outside.argmax()]}, "
+            f"but states are numbered from 0 to {len(states) - 1}"
+        )
+    if (improper := ~np.isfinite(chances) | (chances < 0)).any():
+        first = improper.argmax()
+        target = (targets if landings is None else landings[start:stop])[first]
+        return (
+            f"transitions: {place} leads to {states.name(target)} with probability "
+            f"{chances[first]}; a probability must be from 0 to 1"
+        )
+    if rewards is not None:
+        paid = rewards.ravel()[start:stop][chances > 0]
+        if not np.isfinite(paid).all():
+            return _reward_fault(place, paid[np.isfinite(paid).argmin()], minimize)
+    total = sum(chances.tolist())
+    hint = "" if total else "; mark the action as unavailable, or the state as terminal"
+    return f"transitions: the probabilities of {place} sum to {total:.10g}, not 1{hint}"
+
+
+def assemble(
+    matrix: Matrix,
+    offer: Offer,
+    states: Labels,
+    actions: Labels,
+    *,
+    minimize: bool,
+    borrow: bool,
+    initial: Floats | None = None,
+) -> Contents:
+    """Check and store a model. With ``borrow``, rows in final form are not copied."""
+    if max(len(states), len(actions)) > MAX_COUNT:
+        raise ValueError(
+            f"a model can have at most {MAX_COUNT:,} states and as many actions, "
+            f"not {len(states):,} and {len(actions):,}"
+        )
+    if offer.rewards is None:
+        offer = _without_barred(matrix, offer, minimize)
+    try:
+        pairs = select_pairs(offer, matrix.width, len(actions), minimize)
+        rows, entry_rewards, landings = pack(matrix, pairs, minimize, borrow)
+    except NoAction as error:
+        fault = f"{states.name(error.args[0])} has no available action, and is not in terminal"
+    except InvalidReward as error:
+        state, action, reward = error.args
+        fault = _reward_fault(f"{states.name(state)}, {actions.name(action)}", reward, minimize)
+    except InvalidRow as error:
+        (pair,), (first_pair, pair_actions, source, _) = error.args, pairs
+        state = int(np.searchsorted(first_pair, pair, side="right")) - 1
+        action = pair - first_pair[state] if pair_actions is None else pair_actions[pair]
+        place = f"{states.name(state)}, {actions.name(action)}"
+        row = pair if source is None else int(source[pair])
+        fault = _row_fault(matrix, row, place, states, minimize)
+    else:
+        return Contents(rows, states, actions, minimize, entry_rewards, landings, initial)
+    raise ValueError(fault)

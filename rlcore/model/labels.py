@@ -1,0 +1,174 @@
+"""The names of states and actions, and pandas objects that are keyed by them."""
+
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from rlcore._common.checks import Integers
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def is_pandas(value: object, kind: str) -> bool:
+    """Whether this is a pandas "Series" or "DataFrame", without importing pandas."""
+    return "pandas" in sys.modules and isinstance(value, getattr(sys.modules["pandas"], kind))
+
+
+def is_keyed(value: object) -> bool:
+    """Whether this is a dict or a Series."""
+    return type(value) is not np.ndarray and (
+        isinstance(value, Mapping) or is_pandas(value, "Series")
+    )
+
+
+def is_missing(label: Any) -> bool:
+    """Whether this is None, NaN, NaT or pandas' NA."""
+    try:
+        return label is None or bool(label != label)
+    except TypeError:  # NA has no truth value.
+        return True
+
+
+def plain(label: Any) -> Any:
+    """The label with NumPy's numbers and strings replaced by Python's."""
+    if type(label) is tuple:
+        return tuple(map(plain, label))
+    return label.item() if isinstance(label, np.number | np.str_ | np.bool_) else label
+
+
+class Labels:
+    """The labels of a model's states, or of its actions. Label i names number i."""
+
+    def __init__(self, noun: str, items: Sequence[Any]) -> None:
+        self.noun = noun
+        self.items = items
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    @property
+    def are_numbers(self) -> bool:
+        """Whether each label is its own number, as in a model built from arrays."""
+        return self.items == range(len(self.items))
+
+    @cached_property
+    def _numbers(self) -> dict[Any, int]:
+        return dict(zip(self.items, range(len(self.items)), strict=True))
+
+    def __contains__(self, label: object) -> bool:
+        if type(label) is int and isinstance(self.items, range):
+            return label in self.items
+        try:
+            return label in self._numbers
+        except TypeError:
+            return False
+
+    def name(self, number: int) -> str:
+        """How an error message refers to one: "state 'worn'"."""
+        return f"{self.noun} {self.items[number]!r}"
+
+    def numbers(self, argument: str, labels: Iterable[Any]) -> Integers:
+        """The number of each label. An unknown one is an error about ``argument``."""
+        if isinstance(labels, np.ndarray):
+            if labels.dtype.kind == "i" and isinstance(self.items, range):
+                numbers = labels.astype(np.int64) - self.items.start
+                if ((numbers >= 0) & (numbers < len(self))).all():
+                    return numbers
+            labels = labels.tolist()
+        labels = list(labels)
+        try:
+            return np.fromiter(map(self._numbers.__getitem__, labels), np.int64, len(labels))
+        except (KeyError, TypeError):
+            unknown = next(label for label in labels if label not in self)
+            raise ValueError(
+                f"{argument} names the {self.noun} {plain(unknown)!r}, which the model does not "
+                f"have; its {self.noun}s are {preview(self.items)}"
+            ) from None
+
+    def keys(self, argument: str, keys: Any) -> Integers:
+        """The numbers of a dict's keys or a pandas index, which must all differ."""
+        if hasattr(keys, "to_numpy"):
+            keys = keys.to_numpy() if keys.dtype.kind in "iuO" else keys.tolist()
+        numbers = self.numbers(argument, keys)
+        counts = np.bincount(numbers, minlength=1)
+        if counts.max() > 1:
+            raise ValueError(f"{argument} names {self.name(int(counts.argmax()))} more than once")
+        return numbers
+
+    def split(self, argument: str, keyed: Any) -> tuple[Integers, Any]:
+        """The numbers that a dict or Series is keyed by, and its values."""
+        if isinstance(keyed, Mapping):
+            return self.keys(argument, keyed), list(keyed.values())
+        return self.keys(argument, keyed.index), keyed
+
+
+def preview(labels: Sequence[Any]) -> str:
+    """The first few labels, for a message."""
+    return ", ".join([*map(repr, labels[:4]), *["..."][: len(labels) > 4]])
+
+
+def in_number_order(name: str, value: Any) -> Any:
+    """Put a Series or DataFrame that is indexed by state or action numbers in their order.
+
+    Other labels mean nothing to a model that is built from arrays, so they stay as they are.
+    """
+    if type(value) is np.ndarray or not (
+        is_pandas(value, "Series") or is_pandas(value, "DataFrame")
+    ):
+        return value
+    for axis, index in enumerate(value.axes):
+        if index.dtype.kind in "iu" and not index.is_monotonic_increasing:
+            value = value.sort_index(axis=axis)
+            if not np.array_equal(value.axes[axis], np.arange(len(index))):
+                raise ValueError(
+                    f"{name} is labelled {preview(index[:5].tolist())}, which is neither in order "
+                    f"nor the numbers 0 to {len(index) - 1}; sort it, or pass {name}.to_numpy()"
+                )
+    return value
+
+
+def aligned(columns: dict[str, Any]) -> dict[str, Any]:
+    """Columns of one table, with each Series or DataFrame in the row order of the first."""
+    names = [
+        name
+        for name, column in columns.items()
+        if is_pandas(column, "Series") or is_pandas(column, "DataFrame")
+    ]
+    result = dict(columns)
+    for name in names[1:]:
+        wanted, index = columns[names[0]].index, columns[name].index
+        if index.equals(wanted):
+            continue
+        comparable = len(index) == len(wanted) and index.is_unique and wanted.is_unique
+        if not comparable or (places := index.get_indexer(wanted)).min() < 0:
+            raise ValueError(
+                f"{name} and {names[0]} have different pandas indexes, so their rows cannot be "
+                "matched; to match them by position, pass each one's .to_numpy()"
+            )
+        result[name] = columns[name].iloc[places]
+    return result
+
+
+def as_index(labels: Sequence[Any], name: str | None) -> "pd.Index[Any]":
+    """The labels as a pandas index, in which a tuple is one label."""
+    import pandas as pd
+
+    if isinstance(labels, range):
+        return pd.RangeIndex.from_range(labels, name=name)
+    # pandas would turn a mixture of integers and floats into floats.
+    mixed = len(set(map(type, labels))) > 1
+    return pd.Index(list(labels), dtype=object if mixed else None, name=name, tupleize_cols=False)
+
+
+def take_labels(labels: Sequence[Any], numbers: Integers) -> Any:
+    """A pandas array of the labels with these numbers, missing where the number is -1."""
+    import pandas as pd
+
+    index = as_index(labels, None)
+    if index.dtype.kind in "iub" and (numbers < 0).any():
+        return pd.array(index.to_numpy()).take(numbers, allow_fill=True)
+    return index.array.take(numbers, allow_fill=True)

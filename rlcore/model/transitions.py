@@ -1,0 +1,151 @@
+"""A batch of sampled steps."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from rlcore._common import checks
+from rlcore._common.checks import Flags, Floats, Integers
+from rlcore.model.labels import aligned
+from rlcore.model.matrices import is_sparse
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_COLUMNS = ("states", "actions", "rewards", "next_states", "terminated", "truncated")
+
+
+def _states(name: str, value: Any) -> Any:
+    """States as they were given: only a learner's features know what they should be."""
+    if is_sparse(value):
+        return value
+    if isinstance(value, list | tuple):
+        lengths = {len(item) if hasattr(item, "__len__") else None for item in value}
+        if len(lengths) > 1:
+            return list(value)
+    array = checks.numeric(name, value)
+    if array.ndim == 0:
+        raise ValueError(f"{name} must have one entry for each step, not be {value!r}")
+    return array
+
+
+class Transitions:
+    """Steps of experience, in order of time: what `MDP.sample` returns and learners take.
+
+    Each parameter is also an attribute. Arrays are not copied where that can be helped.
+    ``len`` gives the number of steps, and a slice gives a shorter batch.
+
+    Parameters
+    ----------
+    states : array
+        One state for each step: a number, a vector, or a row of a SciPy sparse matrix.
+    actions : array of int, or None
+        The action numbers. Prediction does not need them.
+    rewards : array of float
+        What each step paid; costs, if ``minimize`` is true.
+    next_states : array
+        Where each step led, in the same form as ``states``.
+    terminated : array of bool, optional
+        The process ended with this step, so nothing more is earned. Default: never.
+    truncated : array of bool, optional
+        The episode was cut off after this step, though it could have gone on. Default: never.
+    minimize : bool
+        Whether ``rewards`` holds costs.
+
+    Examples
+    --------
+    >>> from rlcore import Transitions
+    >>> steps = Transitions([0, 1], [1, 0], [0.0, 5.0], [1, 2], terminated=[False, True])
+    >>> steps
+    Transitions(2 steps, 1 terminated, 0 truncated, mean reward 2.5)
+    >>> steps[1:].rewards
+    array([5.])
+    """
+
+    __slots__ = (*_COLUMNS, "minimize")
+
+    states: Any
+    actions: Integers | None
+    rewards: Floats
+    next_states: Any
+    terminated: Flags
+    truncated: Flags
+    minimize: bool
+
+    def __init__(
+        self,
+        states: Any,
+        actions: ArrayLike | None,
+        rewards: ArrayLike,
+        next_states: Any,
+        terminated: ArrayLike | None = None,
+        truncated: ArrayLike | None = None,
+        minimize: bool = False,
+    ) -> None:
+        columns = (states, actions, rewards, next_states, terminated, truncated)
+        given = aligned(dict(zip(_COLUMNS, columns, strict=True)))
+        self.rewards = checks.floats("rewards", given["rewards"], 1)
+        self.states = _states("states", given["states"])
+        self.next_states = _states("next_states", given["next_states"])
+        self.actions = (
+            None if actions is None else checks.indices("actions", given["actions"], 2**31, 1)
+        )
+        self.terminated, self.truncated = (
+            np.zeros(len(self), bool) if given[name] is None else checks.flags(name, given[name], 1)
+            for name in ("terminated", "truncated")
+        )
+        self.minimize = bool(checks.flags("minimize", minimize, 0))
+        for name in _COLUMNS:
+            if (column := getattr(self, name)) is not None:
+                length = column.shape[0] if is_sparse(column) else len(column)
+                if length != len(self):
+                    raise ValueError(f"{name} has {length} steps, but rewards has {len(self)}")
+
+    @classmethod
+    def _of(cls, columns: list[Any], minimize: bool) -> "Transitions":
+        """Wrap columns that need no checks."""
+        steps = cls.__new__(cls)
+        for name, column in zip(_COLUMNS, columns, strict=True):
+            setattr(steps, name, column)
+        steps.minimize = minimize
+        return steps
+
+    def __len__(self) -> int:
+        return len(self.rewards)
+
+    def __getitem__(self, steps: slice) -> "Transitions":
+        if not isinstance(steps, slice) or steps.step not in (None, 1):
+            raise TypeError(f"Transitions takes a slice of consecutive steps, not {steps!r}")
+        columns = [getattr(self, name) for name in _COLUMNS]
+        return self._of([None if c is None else c[steps] for c in columns], self.minimize)
+
+    def __repr__(self) -> str:
+        noun = "cost" if self.minimize else "reward"
+        mean = f", mean {noun} {self.rewards.mean():.6g}" if len(self) else ""
+        return (
+            f"Transitions({len(self):,} steps, {self.terminated.sum():,} terminated, "
+            f"{self.truncated.sum():,} truncated{mean})"
+        )
+
+    def to_frame(self) -> "pd.DataFrame":
+        """The steps as a pandas DataFrame, one row each.
+
+        Examples
+        --------
+        >>> from rlcore import Transitions
+        >>> Transitions([0], [1], [5.0], [2], minimize=True).to_frame()
+           state  action  cost  next_state  terminated  truncated
+        0      0       1   5.0           2       False      False
+        """
+        import pandas as pd
+
+        names = ["state", "action", "cost" if self.minimize else "reward", "next_state"]
+        columns = zip([*names, *_COLUMNS[4:]], (getattr(self, n) for n in _COLUMNS), strict=True)
+        return pd.DataFrame(
+            {
+                name: column if getattr(column, "ndim", 0) == 1 else list(column)
+                for name, column in columns
+                if column is not None
+            }
+        )
