@@ -28,6 +28,8 @@ JOBS = min(os.cpu_count() or 1, 8)
 
 # No contraction into fused multiply-adds: every instruction set gives the same bits.
 FLAGS = ["-O3", "-g0", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"]
+# Cython repeats a return type, with its attribute from platform.h, on local variables.
+FLAGS += ["-Wno-attributes"]
 SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 OPENMP_PROBE = "#include <omp.h>\nint main(void) { return omp_get_max_threads() < 1; }\n"
 
