@@ -370,6 +370,7 @@ cdef object frozen(cnp.ndarray array):
 
 
 @cython.final
+@cython.internal
 cdef class Packer:
     """A job, and the arrays that its pointers refer to."""
 

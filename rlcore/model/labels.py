@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from rlcore._common import checks
 from rlcore._common.checks import Integers
 
 if TYPE_CHECKING:
@@ -49,6 +50,23 @@ class Labels:
 
     def __len__(self) -> int:
         return len(self.items)
+
+    def snapshot(self) -> Any:
+        """The labels as plain data, for `restore`."""
+        if isinstance(self.items, range):
+            return {"start": self.items.start, "count": len(self)}
+        return self.items
+
+    @classmethod
+    def restore(cls, noun: str, data: Any) -> "Labels":
+        """Check labels that may come from a file."""
+        if isinstance(data, dict):
+            start = checks.integer(f"the first {noun}", data["start"], -(2**63), 2**63)
+            count = checks.integer(f"the number of {noun}s", data["count"], 1)
+            return cls(noun, range(start, start + count))
+        if not isinstance(data, tuple) or not 0 < len(data) == len(set(data)):
+            raise ValueError(f"the {noun}s must be a list of labels that all differ")
+        return cls(noun, data)
 
     @property
     def are_numbers(self) -> bool:

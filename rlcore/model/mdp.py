@@ -10,7 +10,7 @@ from rlcore._common import checks
 from rlcore._common.checks import Flags, Floats, Integers, Seed
 from rlcore._common.memory import require_memory
 from rlcore._common.storage import Storable
-from rlcore.model import arrays, policies
+from rlcore.model import arrays, environments, policies, snapshots
 from rlcore.model._rows import Rows
 from rlcore.model._simulator import Simulator
 from rlcore.model.contents import Contents
@@ -66,6 +66,17 @@ class MDP(Storable, tag="model.MDP"):
         return cls._of(
             arrays.from_pairs(states, actions, transitions, rewards, costs, terminal, initial, copy)
         )
+
+    @classmethod
+    def from_gymnasium(cls, env: Any) -> Self:
+        return cls._of(environments.from_gymnasium(env))
+
+    def _state(self) -> dict[str, Any]:
+        return snapshots.snapshot(self._contents)
+
+    @classmethod
+    def _restore(cls, state: dict[str, Any]) -> Self:
+        return cls._of(snapshots.restore(state))
 
     @property
     def _rows(self) -> Rows:

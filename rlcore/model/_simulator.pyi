@@ -1,0 +1,28 @@
+from typing import Any, Self, final
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rlcore._common.checks import Floats, Integers, Seed
+from rlcore.model._rows import Rows
+
+@final
+class Simulator:
+    def __new__(
+        cls,
+        rows: Rows,
+        entry_rewards: Floats | None,
+        landings: NDArray[np.int32] | None,
+        minimize: bool,
+        starts: Integers,
+        chances: Floats | None,
+    ) -> Self: ...
+    def walk(
+        self,
+        pairs: Integers | None,
+        weights: Floats | None,
+        n_steps: int,
+        episode_limit: int,
+        rng: Seed,
+        progress: bool,
+    ) -> list[NDArray[Any]]: ...

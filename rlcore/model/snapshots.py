@@ -1,0 +1,85 @@
+"""A model as plain data for saving and pickling, and back again through the usual checks."""
+
+from typing import Any
+
+import numpy as np
+
+from rlcore._common import checks
+from rlcore.model.contents import Contents, Offer, assemble, pair_order
+from rlcore.model.labels import Labels
+from rlcore.model.matrices import Block, Matrix, sparse_block
+from rlcore.model.states import initial_distribution
+
+
+def snapshot(model: Contents) -> dict[str, Any]:
+    """Everything that `restore` needs. The arrays are the model's own."""
+    rows = model.rows
+    return {
+        "states": model.states.snapshot(),
+        "actions": model.actions.snapshot(),
+        "minimize": model.minimize,
+        "initial": model.initial,
+        "first_pair": rows.first_pair,
+        "pair_actions": rows.actions,
+        "rewards": model.signed(rows.rewards),
+        "first_entry": None if rows.columns is None else rows.first_entry,
+        "columns": rows.columns,
+        "probabilities": rows.probabilities,
+        "entry_rewards": model.entry_rewards,
+        "landings": model.landings,
+    }
+
+
+def _read_offer(state: dict[str, Any], states: Labels, actions: Labels) -> Offer:
+    rewards = checks.floats("rewards", state["rewards"], 1)
+    first_pair = checks.indices("first_pair", state["first_pair"], len(rewards) + 1, 1)
+    # Only a model whose transitions can end has landings, and with them the hidden state.
+    checks.shape("first_pair", first_pair, (len(states) + 1 + (state["landings"] is not None),))
+    counts = np.diff(first_pair)
+    if counts.min() < 0 or counts.sum() != len(rewards) or counts[len(states) :].any():
+        raise ValueError(f"first_pair must share out the {len(rewards)} pairs among the states")
+    pair_states = np.repeat(np.arange(len(counts)), counts)
+    pair_actions = state["pair_actions"]
+    if pair_actions is None:
+        pair_actions = np.arange(len(rewards)) - first_pair[pair_states]
+    pair_actions = checks.indices("pair_actions", pair_actions, len(actions))
+    checks.shape("pair_actions", pair_actions, rewards.shape)
+    order = pair_order(pair_states, pair_actions, states, actions)
+    return Offer(rewards, None, counts == 0, False, pair_states, pair_actions, order)
+
+
+def _read_block(state: dict[str, Any], height: int, width: int) -> Block:
+    values = checks.floats("probabilities", state["probabilities"], 1, finite=False)
+    if state["columns"] is None and state["landings"] is None:
+        checks.shape("probabilities", values, (height * width,))
+        block = Block(values)
+    else:
+        block = sparse_block("transitions", values, state["columns"], state["first_entry"], height)
+    if state["entry_rewards"] is not None:
+        rewards = checks.floats("entry_rewards", state["entry_rewards"], finite=False)
+        checks.shape("entry_rewards", rewards, block.values.shape)
+        block = block._replace(rewards=rewards)
+    if state["landings"] is not None:
+        landings = checks.indices("landings", state["landings"], width - 1)
+        checks.shape("landings", landings, block.values.shape)
+        astray = (landings != block.columns) & (block.columns != width - 1)
+        checks.refuse("landings", landings, astray, "that transition leads elsewhere")
+        block = block._replace(landings=landings.astype(np.int32))
+    return block
+
+
+def restore(state: dict[str, Any]) -> Contents:
+    """Check a snapshot as if it were any other input, and rebuild the model."""
+    states = Labels.restore("state", state["states"])
+    actions = Labels.restore("action", state["actions"])
+    offer = _read_offer(state, states, actions)
+    height, width = len(state["rewards"]), len(state["first_pair"]) - 1
+    return assemble(
+        Matrix([_read_block(state, height, width)], height, width),
+        offer,
+        states,
+        actions,
+        minimize=bool(checks.flags("minimize", state["minimize"], 0)),
+        borrow=True,
+        initial=initial_distribution(state["initial"], states),
+    )
