@@ -49,6 +49,23 @@ class Contents(NamedTuple):
         """Stored rewards in the user's sign, as a new array."""
         return 0.0 - rewards if self.minimize else rewards.copy()
 
+    def summary(self) -> str:
+        """The sizes and the objective, in a line."""
+
+        def counted(count: int, noun: str) -> str:
+            return f"{count:,} {noun}{'s' * (count != 1)}"
+
+        n_terminal = np.count_nonzero(self.terminal()[: len(self.states)])
+        rows = self.rows
+        size = np.count_nonzero(rows.probabilities) if rows.columns is None else len(rows.columns)
+        parts = [
+            counted(len(self.states), "state") + f" ({n_terminal:,} terminal)" * bool(n_terminal),
+            counted(len(self.actions), "action"),
+            counted(int(size), "transition"),
+            "minimising costs" if self.minimize else "maximising rewards",
+        ]
+        return ", ".join(parts)
+
     def matrix(self) -> Matrix:
         """The stored rows, as input for another model."""
         rows = self.rows

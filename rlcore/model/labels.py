@@ -6,9 +6,11 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rlcore._common import checks
 from rlcore._common.checks import Integers
+from rlcore.model._codebook import plain
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -26,19 +28,13 @@ def is_keyed(value: object) -> bool:
     )
 
 
-def is_missing(label: Any) -> bool:
-    """Whether this is None, NaN, NaT or pandas' NA."""
-    try:
-        return label is None or bool(label != label)
-    except TypeError:  # NA has no truth value.
-        return True
-
-
-def plain(label: Any) -> Any:
-    """The label with NumPy's numbers and strings replaced by Python's."""
-    if type(label) is tuple:
-        return tuple(map(plain, label))
-    return label.item() if isinstance(label, np.number | np.str_ | np.bool_) else label
+def _sort_key(label: Any) -> tuple[Any, ...]:
+    """Numbers, then strings, then tuples; anything else stays in the order given."""
+    if isinstance(label, tuple):
+        return 2, tuple(map(_sort_key, label))
+    if isinstance(label, str):
+        return 1, label
+    return (0, label) if isinstance(label, int | float) else (3,)
 
 
 class Labels:
@@ -50,6 +46,23 @@ class Labels:
 
     def __len__(self) -> int:
         return len(self.items)
+
+    @classmethod
+    def sorted(cls, noun: str, found: list[Any]) -> tuple["Labels", NDArray[np.int32]]:
+        """Put distinct labels in order. Also returns the number that each one gets."""
+        places = range(len(found))
+        try:
+            order = sorted(places, key=found.__getitem__)
+        except TypeError:
+            order = sorted(places, key=lambda place: _sort_key(found[place]))
+        numbers = np.empty(len(found), np.int32)
+        numbers[np.fromiter(order, np.int64, len(order))] = np.arange(len(order))
+        items = tuple(map(found.__getitem__, order))
+        first, last = items[0], items[-1]
+        consecutive = type(first) is type(last) is int and last - first == len(items) - 1
+        if consecutive and abs(first) < 2**62 and set(map(type, items)) == {int}:
+            return cls(noun, range(first, last + 1)), numbers
+        return cls(noun, items), numbers
 
     def snapshot(self) -> Any:
         """The labels as plain data, for `restore`."""

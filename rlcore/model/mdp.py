@@ -1,6 +1,6 @@
 """The model class."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -10,7 +10,7 @@ from rlcore._common import checks
 from rlcore._common.checks import Flags, Floats, Integers, Seed
 from rlcore._common.memory import require_memory
 from rlcore._common.storage import Storable
-from rlcore.model import arrays, environments, policies, snapshots
+from rlcore.model import arrays, environments, functions, policies, snapshots, tables
 from rlcore.model._rows import Rows
 from rlcore.model._simulator import Simulator
 from rlcore.model.contents import Contents
@@ -19,6 +19,8 @@ from rlcore.model.transitions import Transitions
 
 
 class Pairs(NamedTuple):
+    """What `MDP.to_pairs` returns: one entry, or one row, for each available pair."""
+
     states: Integers
     actions: Integers
     transitions: Any
@@ -26,7 +28,47 @@ class Pairs(NamedTuple):
 
 
 class MDP(Storable, tag="model.MDP"):
-    """A finite Markov decision process."""
+    """A finite Markov decision process, checked once and never changed.
+
+    With S states and A actions, this builds a model from arrays. `from_pairs`, `from_table`,
+    `from_function` and `from_gymnasium` build one from other forms.
+
+    Parameters
+    ----------
+    transitions : array, SciPy sparse matrix, or list of matrices
+        The probabilities of the next states, arranged as ``layout`` says. A row that sums to
+        1 within 1e-5 (more for long float32 rows) is rescaled; any other is an error.
+    rewards, costs : array or SciPy sparse matrix
+        Exactly one of them: rewards are maximised and costs are minimised. The shape is
+        (S, A), (S,), or that of ``transitions`` for an amount on each transition. A reward
+        of ``-inf`` or a cost of ``inf`` makes the action unavailable.
+    layout : {"state_action", "action_state"}, optional
+        "state_action" is (S, A, S), or (S*A, S) with row ``s*A + a``. "action_state" is
+        (A, S, S), a list of (S, S) matrices, or those stacked. It is needed wherever the
+        shape allows both.
+    available : (S, A) array of bool, optional
+        Which actions can be taken. The rows of the others are ignored.
+    terminal : state numbers or (S,) array of bool, optional
+        Where the process stops, with value 0. The rows of these states are ignored.
+    initial : int or (S,) array, optional
+        The first state, or its distribution. Default: uniform over those not terminal.
+    copy : bool
+        If false, arrays that are already in final form are borrowed, memory-mapped ones too.
+        They must then never be written to, as the model would no longer be a checked one.
+
+    Raises
+    ------
+    ValueError
+        If the input is not a model. The message names the state and the action at fault.
+
+    Examples
+    --------
+    >>> from rlcore import MDP
+    >>> wait = [[0.1, 0.9, 0.0], [0.1, 0.0, 0.9], [0.1, 0.0, 0.9]]
+    >>> cut = [[1.0, 0.0, 0.0]] * 3
+    >>> MDP([wait, cut], rewards=[[0, 0], [0, 1], [4, 2]], layout="action_state")
+    MDP(3 states, 2 actions, 9 transitions, maximising rewards)
+    """
 
     def __init__(
         self,
@@ -63,12 +105,159 @@ class MDP(Storable, tag="model.MDP"):
         initial: Any = None,
         copy: bool = True,
     ) -> Self:
+        """Build a model from one row for each allowed pair of a state and an action.
+
+        Parameters
+        ----------
+        states, actions : (L,) arrays of int
+            The pair that each row stands for, in any order. None may be given twice.
+        transitions : (L, S) array or SciPy sparse matrix
+            The probabilities of the next states.
+        rewards, costs : (L,) array, or shaped like ``transitions``
+            Exactly one of them.
+        terminal, initial, copy
+            As for `MDP`. A state with no row must be in ``terminal``.
+
+        Examples
+        --------
+        >>> from rlcore import MDP
+        >>> rows = [[0.5, 0.5], [0.0, 1.0], [0.0, 1.0]]
+        >>> MDP.from_pairs([0, 0, 1], [0, 1, 0], rows, rewards=[5, 10, -1]).available
+        array([[ True,  True],
+               [ True, False]])
+        """
         return cls._of(
             arrays.from_pairs(states, actions, transitions, rewards, costs, terminal, initial, copy)
         )
 
     @classmethod
+    def from_table(
+        cls,
+        table: Any,
+        *,
+        state: Any = "state",
+        action: Any = "action",
+        next_state: Any = "next_state",
+        probability: Any = "probability",
+        reward: Any = None,
+        cost: Any = None,
+        terminal: Any = None,
+        initial: Any = None,
+    ) -> Self:
+        """Build a model from a table with one row for each outcome of an action in a state.
+
+        Labels are sorted, so the order of the rows changes nothing. An action is available in
+        the states where it has rows. Repeated outcomes add up, each with its own reward.
+
+        Parameters
+        ----------
+        table : pandas or polars DataFrame, dict of columns, or structured array
+            Columns that are not named below are ignored. No cell of a named one may be empty.
+        state, action, next_state : column name, or list of them
+            Columns of labels. Several columns make up a tuple.
+        probability : column name
+            For each state and action, these must sum to 1, as for `MDP`.
+        reward, cost : column name
+            Exactly one of them: what the outcome pays, or what it costs.
+        terminal : labels, optional
+            Where the process stops. Every next state without rows of its own must be here.
+        initial : label, dict or Series, optional
+            The first state, or its distribution.
+
+        Examples
+        --------
+        >>> from rlcore import MDP
+        >>> table = {
+        ...     "state": ["new", "new", "worn", "worn"],
+        ...     "action": ["run", "run", "run", "replace"],
+        ...     "next_state": ["new", "worn", "worn", "new"],
+        ...     "probability": [0.9, 0.1, 1.0, 1.0],
+        ...     "cost": [0, 0, 2, 10],
+        ... }
+        >>> mdp = MDP.from_table(table, cost="cost")
+        >>> mdp.states, mdp.actions
+        (('new', 'worn'), ('replace', 'run'))
+        """
+        return cls._of(
+            tables.from_table(
+                table, state, action, next_state, probability, reward, cost, terminal, initial
+            )
+        )
+
+    @classmethod
+    def from_function(
+        cls,
+        start_states: Any,
+        actions: Callable[[Any], Iterable[Any]],
+        outcomes: Callable[[Any, Any], Iterable[tuple[float, Any, float]]],
+        *,
+        minimize: bool = False,
+        max_states: int = 2_000_000,
+        progress: bool = True,
+    ) -> Self:
+        """Build a model of the states that can be reached from the start states.
+
+        States and actions are any hashable labels, and are sorted where they can be. Each
+        function is called once for each state or pair.
+
+        Parameters
+        ----------
+        start_states : iterable of states, or dict
+            Episodes start uniformly among those that are not terminal, or with the
+            probabilities that a dict gives them. One tuple goes in a list: ``[(0, 0)]``.
+        actions : callable
+            ``actions(state)`` yields the available actions: none if the state is terminal.
+        outcomes : callable
+            ``outcomes(state, action)`` yields ``(probability, next_state, reward)``. Repeated
+            outcomes add up, and one of probability 0 is not followed.
+        minimize : bool
+            Whether the third items are costs.
+        max_states : int
+            Finding more states than this is an error, so that an endless model is refused.
+        progress : bool
+            Whether a long search shows a progress bar.
+
+        Examples
+        --------
+        >>> from rlcore import MDP
+        >>> def stakes(capital):
+        ...     return range(1, min(capital, 10 - capital) + 1)
+        >>> def bet(capital, stake):
+        ...     yield 0.4, capital + stake, float(capital + stake == 10)
+        ...     yield 0.6, capital - stake, 0.0
+        >>> MDP.from_function([5], stakes, bet)
+        MDP(11 states (2 terminal), 5 actions, 50 transitions, maximising rewards)
+        """
+        return cls._of(
+            functions.from_function(start_states, actions, outcomes, minimize, max_states, progress)
+        )
+
+    @classmethod
     def from_gymnasium(cls, env: Any) -> Self:
+        """Build the model of a Gymnasium environment that publishes its table, ``P``.
+
+        The model has exactly the environment's states, and its initial distribution. A
+        transition that is flagged as terminated ends the process, wherever it lands. Time
+        limits are not part of the model.
+
+        Parameters
+        ----------
+        env : gymnasium.Env
+            A single environment with discrete spaces, such as FrozenLake, CliffWalking or Taxi.
+
+        Raises
+        ------
+        ValueError
+            If the table does not describe what ``env`` does, as with a wrapper that changes
+            rewards or Taxi's fickle passenger.
+
+        Examples
+        --------
+        >>> import gymnasium
+        >>> from rlcore import MDP
+        >>> MDP.from_gymnasium(gymnasium.make("FrozenLake-v1"))
+        MDP(16 states (5 terminal), 4 actions, 128 transitions, maximising rewards)
+        """
         return cls._of(environments.from_gymnasium(env))
 
     def _state(self) -> dict[str, Any]:
@@ -78,36 +267,46 @@ class MDP(Storable, tag="model.MDP"):
     def _restore(cls, state: dict[str, Any]) -> Self:
         return cls._of(snapshots.restore(state))
 
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self._contents.summary()})"
+
     @property
     def _rows(self) -> Rows:
         return self._contents.rows
 
     @property
     def n_states(self) -> int:
+        """The number of states, S."""
         return len(self._contents.states.items)
 
     @property
     def n_actions(self) -> int:
+        """The number of actions, A, whether or not every state has them all."""
         return len(self._contents.actions.items)
 
     @property
     def states(self) -> Sequence[Any]:
+        """The label of each state number: ``range(S)`` for a model built from arrays."""
         return self._contents.states.items
 
     @property
     def actions(self) -> Sequence[Any]:
+        """The label of each action number: ``range(A)`` for a model built from arrays."""
         return self._contents.actions.items
 
     @property
     def minimize(self) -> bool:
+        """Whether the model has costs, not rewards."""
         return self._contents.minimize
 
     @property
     def terminal(self) -> Flags:
+        """Which states stop the process, as a new (S,) array."""
         return self._contents.terminal()[: self.n_states]
 
     @property
     def initial(self) -> Floats:
+        """The distribution of the first state, as a new (S,) array."""
         if self._contents.initial is not None:
             return self._contents.initial.copy()
         chances = ~self.terminal | (self._rows.n_pairs == 0)
@@ -115,18 +314,51 @@ class MDP(Storable, tag="model.MDP"):
 
     @property
     def available(self) -> Flags:
+        """Which actions each state has, as a new (S, A) array. A terminal state has none."""
         mask = np.zeros((self.n_states, self.n_actions), np.bool_)
         mask[self._contents.pairs()] = True
         return mask
 
     def to_pairs(self) -> Pairs:
-        """States, actions, CSR rows, and rewards in the user's sign. Ending rows sum below 1."""
+        """The model as new arrays, in the form that `from_pairs` takes.
+
+        Returns
+        -------
+        states, actions : (L,) arrays of int
+            The numbers of the available pairs, sorted.
+        transitions : (L, S) SciPy CSR array
+            Where a transition itself ends the process, as it can in a Gymnasium model, it is
+            left out, and its row sums to less than 1.
+        rewards : (L,) array
+            The expected rewards, or the expected costs if the model minimises.
+
+        Examples
+        --------
+        >>> from rlcore import MDP
+        >>> MDP([[0.5, 0.5], [0.0, 1.0]], costs=[[2, 4], [0, 1]]).to_pairs().rewards
+        array([3., 1.])
+        """
         matrix = self._contents.to_scipy()
         matrix = matrix.copy() if matrix.shape[1] == self.n_states else matrix[:, : self.n_states]
         matrix.sum_duplicates()
         return Pairs(*self._contents.pairs(), matrix, self._contents.signed(self._rows.rewards))
 
     def under(self, policy: Any) -> "MDP":
+        """The model in which each state's one action, number 0, is to follow a policy.
+
+        Parameters
+        ----------
+        policy : array, dict, Series or DataFrame
+            (S,) action numbers or (S, A) probabilities. By label: a dict or Series from states
+            to actions, a dict from states to dicts of probabilities, or a DataFrame of
+            probabilities. Terminal states need no action.
+
+        Examples
+        --------
+        >>> from rlcore import problems
+        >>> problems.forest().under([0, 0, 1]).to_pairs().rewards
+        array([0., 0., 2.])
+        """
         return MDP._of(policies.under(self._contents, policies.read_policy(self._contents, policy)))
 
     def sample(
@@ -138,6 +370,35 @@ class MDP(Storable, tag="model.MDP"):
         rng: Seed = None,
         progress: bool = True,
     ) -> Transitions:
+        """Follow a policy for some steps, starting a new episode whenever one ends.
+
+        Parameters
+        ----------
+        policy : array, dict, Series or DataFrame
+            As for `under`.
+        n_steps : int
+            How many steps to take in all.
+        max_episode_steps : int, optional
+            Truncate each episode after this many steps.
+        rng : seed, optional
+            Whatever `numpy.random.default_rng` takes.
+        progress : bool
+            Whether a long run shows a progress bar.
+
+        Returns
+        -------
+        Transitions
+            States and actions by number, with each transition's own reward or cost. Episodes
+            start from `initial`, leaving out terminal states. The last step is marked as
+            truncated unless it terminated, so batches can be joined.
+
+        Examples
+        --------
+        >>> from rlcore import MDP
+        >>> swap = MDP([[0, 1], [1, 0]], rewards=[0, 2], initial=0)
+        >>> swap.sample([0, 0], 4, rng=0).rewards
+        array([0., 2., 0., 2.])
+        """
         n_steps = limit = checks.integer("n_steps", n_steps)
         if max_episode_steps is not None:
             limit = checks.integer("max_episode_steps", max_episode_steps, 1)

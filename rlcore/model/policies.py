@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 from rlcore._common import checks
 from rlcore._common.checks import Flags, Floats, Integers
 from rlcore._common.memory import require_memory
+from rlcore.model._codebook import is_missing
 from rlcore.model._pack import pack, sum_tolerance
 from rlcore.model._pairs import NoAction, chosen_pairs, mixed_rewards
 from rlcore.model.contents import MAX_COUNT, Contents
-from rlcore.model.labels import Labels, is_keyed, is_missing, is_pandas
+from rlcore.model.labels import Labels, is_keyed, is_pandas
 from rlcore.model.matrices import Block, Matrix, rounding_of
 
 

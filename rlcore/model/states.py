@@ -42,26 +42,26 @@ def state_vector(name: str, values: Any, states: Labels) -> Floats:
     return vector
 
 
-def initial_distribution(initial: Any, states: Labels) -> Floats | None:
+def initial_distribution(initial: Any, states: Labels, name: str = "initial") -> Floats | None:
     """The distribution that one state, an array, a dict or a Series stands for."""
     if initial is None:
         return None
     if isinstance(initial, np.ndarray) and initial.ndim == 0:
         initial = initial.item()
     if states.are_numbers and np.isscalar(initial):
-        initial = checks.integer("initial", initial, 0, len(states) - 1)
+        initial = checks.integer(name, initial, 0, len(states) - 1)
         return (np.arange(len(states)) == initial).astype(np.float64)
     is_label = not states.are_numbers and (
         initial in states or (isinstance(initial, tuple) and len(initial) != len(states))
     )
     if is_label or isinstance(initial, str) or not isinstance(initial, Iterable):
         initial = {initial: 1.0}
-    given = _per_state("initial", initial, states, partial=True)
+    given = _per_state(name, initial, states, partial=True)
     chances = given.astype(np.float64)
-    _refuse("initial", given, ~((chances >= 0) & (chances < 2)), states, "it is a probability")
+    _refuse(name, given, ~((chances >= 0) & (chances < 2)), states, "it is a probability")
     total = chances.sum()
     if abs(total - 1) > sum_tolerance(len(given), rounding_of(given.dtype)):
-        raise ValueError(f"initial must be a state or sum to 1, but it sums to {total:.10g}")
+        raise ValueError(f"{name} must be a state or sum to 1, but it sums to {total:.10g}")
     # Leaving a sum that is 1 up to rounding makes loading give back the very same numbers.
     return chances if abs(total - 1) < 1e-14 else chances / total
 

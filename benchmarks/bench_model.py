@@ -1,0 +1,303 @@
+"""Building, sampling and storing models. A target of 0.5 means "at most twice as long"."""
+
+import os
+import pickle
+import tracemalloc
+from functools import cache, partial
+
+import gymnasium
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+import scipy.sparse as sp
+
+import rlcore
+from rlcore import MDP, problems
+from rlcore.reference import dp as reference_dp
+from rlcore.reference import model as reference
+
+SHAPES = {"small": (10, 2, None), "garnet": (100_000, 5, 20), "dense": (1000, 20, None)}
+sizes = pytest.mark.parametrize("size", SHAPES)
+
+
+@cache
+def workload(size):
+    """A model, and its arrays as a user holds them."""
+    mdp = problems.garnet(*SHAPES[size], rng=0)
+    return mdp, reference_dp.arrays(mdp)
+
+
+def transitions_of(size):
+    matrix, rewards = workload(size)[1]
+    return matrix if sp.issparse(matrix) else matrix.reshape(*rewards.shape, -1)
+
+
+def against(other):
+    return pytest.mark.parametrize("contender", ["rlcore", other])
+
+
+@against("a plain copy")
+@pytest.mark.parametrize("size", ["garnet", "dense"])
+def test_build_against_a_copy(race, size, contender):
+    transitions, rewards = transitions_of(size), workload(size)[1].rewards
+    job = f"build {size}, against a copy"
+    if contender != "rlcore":
+        race(job, contender, lambda: (transitions.copy(), rewards.copy()))
+        return
+    build = partial(MDP, transitions, rewards=rewards, layout="state_action")
+    tracemalloc.start()
+    mdp = build()
+    held = tracemalloc.get_traced_memory()[0] / len(mdp._rows.probabilities)
+    tracemalloc.stop()
+    race(job, contender, build, target=0.5, bytes_per_non_zero=round(held, 2))
+    assert held <= {"garnet": 13, "dense": 8.1}[size]
+
+
+FORMS = {
+    "small": lambda: transitions_of("small"),
+    "small lists": lambda: transitions_of("small").tolist(),
+    "garnet COO": lambda: transitions_of("garnet").tocoo(),
+    "garnet CSC": lambda: transitions_of("garnet").tocsc(),
+    "garnet float32": lambda: transitions_of("garnet").astype(np.float32),
+    "dense float32": lambda: transitions_of("dense").astype(np.float32),
+    "dense Fortran order": lambda: np.asfortranarray(transitions_of("dense")),
+}
+
+
+@against("NumPy")
+@pytest.mark.parametrize("form", FORMS)
+def test_build(race, form, contender):
+    transitions, rewards = FORMS[form](), workload(form.split()[0])[1].rewards
+    ours = partial(MDP, transitions, rewards=rewards, layout="state_action")
+    twin = partial(reference.checked, transitions, rewards)
+    race(f"build {form}", contender, ours if contender == "rlcore" else twin, target=1)
+
+
+@against("NumPy")
+@sizes
+def test_build_from_a_matrix_per_action(race, size, contender):
+    matrix, rewards = workload(size)[1]
+    n_states, n_actions = rewards.shape
+    parts = [matrix[action::n_actions].copy() for action in range(n_actions)]
+
+    def twin():
+        if not sp.issparse(matrix):
+            return reference.checked(np.stack(parts, axis=1), rewards)
+        order = np.arange(rewards.size).reshape(n_actions, n_states).T.ravel()
+        return reference.checked(sp.vstack(parts, "csr")[order], rewards)
+
+    ours = partial(MDP, parts, rewards=rewards, layout="action_state")
+    race(f"build {size} from a list", contender, ours if contender == "rlcore" else twin, target=1)
+
+
+@against("NumPy")
+@sizes
+def test_from_pairs(race, size, contender):
+    matrix, rewards = workload(size)[1]
+    order = np.random.default_rng(0).permutation(rewards.size)
+    states, actions = np.divmod(order, rewards.shape[1])
+    rows, paid = matrix[order], rewards.ravel()[order]
+
+    def twin():
+        back = np.argsort(states * rewards.shape[1] + actions)
+        return reference.checked(rows[back], paid[back].reshape(rewards.shape))
+
+    ours = partial(MDP.from_pairs, states, actions, rows, rewards=paid)
+    job = f"from_pairs {size}, shuffled"
+    race(job, contender, ours if contender == "rlcore" else twin, target=1)
+
+
+@cache
+def table_of(n_states, text, shuffled):
+    """100 rows for each state, or as many as 5 actions can have."""
+    states, actions, matrix, _ = problems.garnet(n_states, 5, 20, rng=0).to_pairs()
+    rng, entries = np.random.default_rng(0), matrix.tocoo()
+    order = rng.permutation(matrix.nnz) if shuffled else slice(None)
+    names = (
+        np.array([f"state {n}" for n in range(n_states)], object) if text else np.arange(n_states)
+    )
+    rows = entries.row[order]
+    return pd.DataFrame(
+        {
+            "state": names[states[rows]],
+            "action": names[actions[rows]],
+            "next_state": names[entries.col[order]],
+            "probability": entries.data[order],
+            "reward": rng.standard_normal(matrix.nnz),
+        }
+    )
+
+
+@against("pandas.factorize")
+@pytest.mark.parametrize("order", ["in order", "shuffled"])
+def test_from_table_against_factorising(race, order, contender):
+    table = table_of(100_000, True, order == "shuffled")
+
+    def factorise():
+        return [table[name].factorize() for name in ("state", "action", "next_state")]
+
+    call = partial(MDP.from_table, table, reward="reward") if contender == "rlcore" else factorise
+    race(f"from_table, 10,000,000 text rows {order}", contender, call, target=0.5)
+
+
+TABLES = {
+    "text": lambda table: table,
+    "categories": lambda table: table.astype({"state": "category", "next_state": "category"}),
+    "integers": lambda table: table,
+    "polars": lambda table: pl.DataFrame({name: table[name].tolist() for name in table}),
+    "lists": lambda table: table.to_dict("list"),
+}
+
+
+@against("pandas and SciPy")
+@pytest.mark.parametrize("form", TABLES)
+@pytest.mark.parametrize("n_states", [5, 5000])
+def test_from_table(race, n_states, form, contender):
+    table = table_of(n_states, form != "integers", True)
+    held = TABLES[form](table)
+    ours = partial(MDP.from_table, held, reward="reward")
+    twin = partial(reference.from_table, held if form == "categories" else table)
+    job = f"from_table, {len(table):,} rows of {form}"
+    race(job, contender, ours if contender == "rlcore" else twin, target=1)
+
+
+def tandem(capacity):
+    """Two queues in series, as a user would write them."""
+
+    def actions(state):
+        return [(0.25, 0.25), (0.25, 0.35), (0.35, 0.25), (0.35, 0.35)]
+
+    def outcomes(state, action):
+        (x, y), (first, second) = state, action
+        cost = x + 2 * y + 20 * ((first > 0.3) + (second > 0.3))
+        yield 0.27, (min(x + 1, capacity), y), cost
+        yield first, (x - 1, y + 1) if x > 0 and y < capacity else state, cost
+        yield second, (x, max(y - 1, 0)), cost
+        yield 1 - 0.27 - first - second, state, cost
+
+    return [(0, 0)], actions, outcomes
+
+
+@against("the functions alone")
+@pytest.mark.parametrize("capacity", [29, 99, 399])
+def test_from_function_against_its_functions(race, capacity, contender):
+    _, actions, outcomes = model = tandem(capacity)
+    states = MDP.from_function(*model).states
+
+    def call_them():
+        for state in states:
+            for action in actions(state):
+                for _ in outcomes(state, action):
+                    pass
+
+    call = partial(MDP.from_function, *model) if contender == "rlcore" else call_them
+    race(f"from_function, {len(states):,} states", contender, call, target=0.67)
+
+
+@against("dict and SciPy")
+@pytest.mark.parametrize("capacity", [2, 99])
+def test_from_function(race, capacity, contender):
+    build = MDP.from_function if contender == "rlcore" else reference.from_function
+    job = f"from_function, {(capacity + 1) ** 2:,} states, against a twin"
+    race(job, contender, partial(build, *tandem(capacity)), target=1)
+
+
+@against("NumPy")
+@pytest.mark.parametrize("name", ["FrozenLake-v1", "Taxi-v4"])
+def test_from_gymnasium(race, name, contender):
+    env = gymnasium.make(name)
+
+    def twin():
+        table = env.unwrapped.P
+        cells = [(s, a, *entry) for s in table for a in table[s] for entry in table[s][a]]
+        states, actions, chances, targets, rewards, ended = np.array(cells).T
+        numbers = np.array([states, actions, np.where(ended, len(table), targets)], int)
+        return reference.from_outcomes(numbers, chances, rewards, (len(table) + 1, len(table[0])))
+
+    call = partial(MDP.from_gymnasium, env) if contender == "rlcore" else twin
+    race(f"from_gymnasium {name}", contender, call, target=1)
+
+
+@against("NumPy")
+@pytest.mark.parametrize("kind", ["actions", "probabilities"])
+@sizes
+def test_under(race, size, kind, contender):
+    mdp, arrays = workload(size)
+    policy = np.random.default_rng(0).dirichlet(np.ones(mdp.n_actions), mdp.n_states)
+    twin = reference.mixed_chain
+    if kind == "actions":
+        policy, twin = policy.argmax(axis=1), reference_dp.chain
+    call = partial(mdp.under, policy) if contender == "rlcore" else partial(twin, arrays, policy)
+    race(f"under {size}, {kind}", contender, call, target=1)
+
+
+@against("NumPy")
+@pytest.mark.parametrize("n_steps", [10, 100_000])
+@sizes
+def test_sample(race, size, n_steps, contender):
+    mdp, arrays = workload(size)
+    policy, rng = np.zeros(mdp.n_states, int), np.random.default_rng(0)
+
+    def twin():
+        chain, rewards = reference_dp.chain(arrays, policy)
+        return rewards[reference.walk(chain, 0, n_steps, rng)]
+
+    call = partial(mdp.sample, policy, n_steps, rng=rng) if contender == "rlcore" else twin
+    race(f"sample {size}, {n_steps:,} steps", contender, call, steps=n_steps, target=1)
+
+
+def members_of(arrays):
+    matrix, rewards = arrays
+    parts = [matrix.data, matrix.indices, matrix.indptr] if sp.issparse(matrix) else [matrix]
+    return [rewards, *parts]
+
+
+def from_members(rewards, *parts):
+    return reference.checked(sp.csr_array(parts) if len(parts) > 1 else parts[0], rewards)
+
+
+def save_members(path, arrays):
+    """As safely as rlcore saves: a crash leaves the old file or the new one."""
+    with path.with_suffix(".tmp").open("wb") as file:
+        np.savez(file, *members_of(arrays))
+        file.flush()
+        os.fsync(file.fileno())
+    path.with_suffix(".tmp").replace(path)
+
+
+@against("NumPy")
+@sizes
+def test_save(race, tmp_path, size, contender):
+    (mdp, arrays), path = workload(size), tmp_path / "model.npz"
+    call = partial(mdp.save, path) if contender == "rlcore" else partial(save_members, path, arrays)
+    race(f"save {size}", contender, call, target=1)
+
+
+@against("NumPy")
+@sizes
+def test_load(race, tmp_path, size, contender):
+    (mdp, arrays), path = workload(size), tmp_path / "model.npz"
+
+    def twin():
+        with np.load(path) as archive:
+            return from_members(*archive.values())
+
+    mdp.save(path) if contender == "rlcore" else save_members(path, arrays)
+    call = partial(rlcore.load, path) if contender == "rlcore" else twin
+    race(f"load {size}", contender, call, target=1)
+
+
+@against("NumPy")
+@sizes
+def test_pickle(race, size, contender):
+    mdp, arrays = workload(size)
+
+    def round_trip(value):
+        return pickle.loads(pickle.dumps(value, pickle.HIGHEST_PROTOCOL))
+
+    def twin():
+        return reference.checked(*round_trip(arrays))
+
+    call = partial(round_trip, mdp) if contender == "rlcore" else twin
+    race(f"pickle and unpickle {size}", contender, call, target=1)

@@ -1,0 +1,173 @@
+"""Reading the columns of a table, whichever library holds it."""
+
+import reprlib
+import sys
+from collections.abc import Mapping
+from typing import Any, NoReturn, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rlcore._common import checks
+from rlcore.model._codebook import Codebook, Unhashable, encode_bytes, first_empty, plain
+from rlcore.model.labels import aligned, is_pandas
+from rlcore.model.outcomes import Numbers
+
+Encoded: TypeAlias = tuple[Numbers, list[Any]]
+
+
+def _is_polars(value: object, kind: str) -> bool:
+    return "polars" in sys.modules and isinstance(value, getattr(sys.modules["polars"], kind))
+
+
+def _column_names(table: Any) -> list[Any]:
+    if isinstance(table, Mapping):
+        return list(table)
+    if is_pandas(table, "DataFrame") or _is_polars(table, "DataFrame"):
+        return list(table.columns)
+    if isinstance(table, np.ndarray) and table.dtype.names:
+        return list(table.dtype.names)
+    raise TypeError(
+        "table must be a pandas or polars DataFrame, a dict of columns or a structured array, "
+        f"not a {type(table).__name__}; to use a file, pass pandas.read_csv(path)"
+    )
+
+
+def _is_number(cell: Any, *, or_its_text: bool) -> bool:
+    try:
+        checks.numeric("a cell", float(cell) if or_its_text else cell, 0)
+    except (TypeError, ValueError):
+        return False
+    return True
+
+
+def _encode_array(array: NDArray[Any]) -> Encoded:
+    if array.dtype.hasobject or array.dtype.kind == "T":
+        book = Codebook()
+        return book.encode(np.ascontiguousarray(array, object)), book.labels
+    numbers, first = encode_bytes(array)
+    # Times would come out of tolist as bare integers.
+    return numbers, list(array[first]) if array.dtype.kind in "mM" else array[first].tolist()
+
+
+def _encode_pandas(column: Any) -> Encoded:
+    dtype = column.dtype
+    in_numpy = isinstance(dtype, np.dtype) and dtype.kind not in "mM"
+    if in_numpy or getattr(dtype, "storage", None) == "python":
+        return _encode_array(np.asarray(column.array))
+    numbers, labels = column.factorize(use_na_sentinel=False)
+    return numbers.astype(np.int32), labels.tolist()
+
+
+def _encode_polars(column: Any) -> Encoded:
+    polars = sys.modules["polars"]
+    if column.dtype == polars.String:
+        column = column.cast(polars.Categorical)
+    if column.dtype.is_nested():
+        rows = column.to_list()
+        if column.dtype == polars.Struct:
+            rows = [row and row.values() for row in rows]
+        return _encode([row if row is None else tuple(row) for row in rows])
+    if column.dtype == polars.Object or column.dtype.is_decimal() or column.null_count():
+        return _encode(column.to_list())
+    numbers, first = encode_bytes(column.to_physical().to_numpy())
+    return numbers, column.gather(first).to_list()
+
+
+def _encode(column: Any) -> Encoded:
+    """Each row's number, in a new array, and the label of each number. Labels may repeat."""
+    if is_pandas(column, "Series"):
+        return _encode_pandas(column)
+    if _is_polars(column, "Series"):
+        return _encode_polars(column)
+    if isinstance(column, np.ma.MaskedArray):
+        column = column.tolist()
+    if isinstance(column, np.ndarray):
+        return _encode_array(np.asarray(column))
+    book = Codebook()
+    return book.encode(column if type(column) is list else list(column)), book.labels
+
+
+class Table:
+    """The columns that a model needs, of one length and with their rows matched."""
+
+    def __init__(self, table: Any, wanted: dict[str, list[Any]]) -> None:
+        """``wanted`` gives the names of the columns that each argument asks for."""
+        present = _column_names(table)
+        columns = {}
+        for argument, names in wanted.items():
+            for name in names:
+                if not isinstance(name, str | int | tuple | np.integer):
+                    raise TypeError(f"{argument} must be the name of a column, not {name!r}")
+                if present.count(name) != 1:
+                    raise ValueError(
+                        f"{argument}: table has {'more than one' if name in present else 'no'} "
+                        f"column {name!r}; its columns are {present}"
+                    )
+                if name in columns:
+                    raise ValueError(f"{argument} names the column {name!r}, which is already used")
+                columns[name] = column = table[name]
+                is_sequence = isinstance(column, list | tuple | range) or hasattr(column, "shape")
+                if not is_sequence or len(getattr(column, "shape", [0])) != 1:
+                    raise ValueError(
+                        f"column {name!r} must be a list or a one-dimensional array, with one "
+                        f"entry for each row, not {reprlib.repr(column)}"
+                    )
+        (first, length), *others = ((name, len(column)) for name, column in columns.items())
+        for name, other in others:
+            if other != length:
+                raise ValueError(f"column {name!r} has {other} rows, but {first!r} has {length}")
+        if length == 0:
+            raise ValueError("table has no rows")
+        self._columns = aligned(columns)
+        series = (column for column in self._columns.values() if is_pandas(column, "Series"))
+        self._index = next((column.index for column in series), range(length))
+
+    def row(self, position: Any) -> str:
+        """How an error message refers to a row: by its pandas index too, if that differs."""
+        label = plain(self._index[position])
+        return f"row {position}" + (f" (index {label!r})" if str(label) != str(position) else "")
+
+    def _refuse(self, name: Any, position: Any, fault: str) -> NoReturn:
+        raise ValueError(f"table: in {self.row(position)}, column {name!r} {fault}") from None
+
+    def _labels_of(self, name: Any) -> Encoded:
+        try:
+            numbers, labels = _encode(self._columns[name])
+        except Unhashable as error:
+            cell = list(self._columns[name])[error.args[0]]
+            self._refuse(name, error.args[0], f"holds {cell!r}; use a string, number or tuple")
+        if (empty := first_empty(labels)) >= 0:
+            self._refuse(name, (numbers == empty).argmax(), "is empty")
+        return numbers, labels
+
+    def labels(self, names: list[Any]) -> Encoded:
+        """As `_encode`, for one column, or for several whose cells make up tuples."""
+        if len(names) == 1:
+            return self._labels_of(names[0])
+        parts = [self._labels_of(name) for name in names]
+        numbers = parts[0][0]
+        for part, _ in parts[1:]:
+            numbers, first = encode_bytes(numbers.astype(np.int64) << 32 | part)
+        cells = (map(labels.__getitem__, part[first].tolist()) for part, labels in parts)
+        return numbers, list(zip(*cells, strict=True))
+
+    def numbers(self, name: Any) -> NDArray[Any]:
+        """A column of numbers in its own dtype, none of them missing."""
+        column = self._columns[name]
+        try:
+            array = checks.numeric(name, column, 1)
+        except (TypeError, ValueError):
+            cells = column.tolist() if isinstance(column, np.ndarray) else list(column)
+            # One stray word turns a whole column into text, so look for that word first.
+            for or_its_text in (True, False):
+                for position, cell in enumerate(cells):
+                    if first_empty([cell]) == 0:
+                        self._refuse(name, position, "is empty")
+                    if not _is_number(cell, or_its_text=or_its_text):
+                        kind = "the text " * isinstance(cell, str)
+                        self._refuse(name, position, f"holds {kind}{cell!r}, not a number")
+            raise
+        if np.isnan(array.min()):
+            self._refuse(name, np.isnan(array).argmax(), "is empty")
+        return array
