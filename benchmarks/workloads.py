@@ -1,14 +1,12 @@
 """The models on which the exact solvers are timed.
 
 To add a family, add a line to WORKLOADS, then record the peers' best settings for it with
-`python -m benchmarks.peers.dp.search NAME`.
+`python -m benchmarks.peers.dp.search`.
 """
 
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
-
-import pytest
 
 from rlcore import MDP, problems
 
@@ -24,7 +22,6 @@ class Workload(NamedTuple):
     discount: float = 1.0
     horizon: int = 0
     target: float = 3
-    slow: bool = False
 
     def solve(self, mdp, **options):
         """rlcore's solution."""
@@ -55,11 +52,5 @@ WORKLOADS = [
     Workload("garnet-finite", garnet, "finite", 0.99, horizon=50),
     Workload("inventory-finite", problems.inventory, "finite", 0.99, horizon=50),
     Workload("tandem-finite", problems.tandem_queue, "finite", 0.999, horizon=500),
-    Workload("garnet-million", partial(garnet, 1_000_000), "discounted", 0.99, slow=True),
+    Workload("garnet-million", partial(garnet, 1_000_000), "discounted", 0.99),
 ]
-
-
-def as_parameter(workload, *others):
-    """A pytest parameter, named for the workload. Slow ones run only under --slow."""
-    name = "-".join([workload.name, *others])
-    return pytest.param(workload, *others, id=name, marks=[pytest.mark.slow] * workload.slow)

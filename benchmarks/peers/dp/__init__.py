@@ -1,0 +1,1 @@
+"""The exact solvers against QuantEcon, mdpsolver and Storm."""
