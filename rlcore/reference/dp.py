@@ -60,11 +60,24 @@ def chain(model: Arrays, policy: Integers) -> tuple[Any, Floats]:
     return model.transitions[rows], model.rewards.ravel()[rows]
 
 
+def _identity(matrix: Any) -> Any:
+    n_states = matrix.shape[0]
+    return sp.identity(n_states, format="csr") if sp.issparse(matrix) else np.eye(n_states)
+
+
+def _solve(system: Any, right: Floats) -> Floats:
+    return np.asarray((spsolve if sp.issparse(system) else np.linalg.solve)(system, right))
+
+
 def _resolve(matrix: Any, weight: float, right: Floats) -> Floats:
     """The x for which x = right + weight * matrix @ x, by LU."""
-    if sp.issparse(matrix):
-        return np.asarray(spsolve(sp.identity(len(right), format="csr") - weight * matrix, right))
-    return np.asarray(np.linalg.solve(np.eye(len(right)) - weight * matrix, right))
+    return _solve(_identity(matrix) - weight * matrix, right)
+
+
+def _bordered(matrix: Any) -> Any:
+    """I - P with ones in its first column: with bias[0] = 0, that unknown can be the gain."""
+    columns = [np.ones((matrix.shape[0], 1)), (_identity(matrix) - matrix)[:, 1:]]
+    return sp.hstack(columns, "csc") if sp.issparse(matrix) else np.hstack(columns)
 
 
 def evaluate(model: Arrays, policy: Integers, discount: float) -> Floats:
@@ -76,6 +89,11 @@ def evaluate(model: Arrays, policy: Integers, discount: float) -> Floats:
 def occupancy(model: Arrays, policy: Integers, discount: float, initial: Floats) -> Floats:
     """The discounted share of time in each state, by LU."""
     return _resolve(chain(model, policy)[0].T, discount, (1 - discount) * initial)
+
+
+def stationary(model: Arrays, policy: Integers) -> Floats:
+    """The long-run share of time in each state, for a policy with one recurrent class."""
+    return _solve(_bordered(chain(model, policy)[0]).T, np.eye(1, len(policy))[0])
 
 
 def modified_policy_iteration(
@@ -110,6 +128,36 @@ def lambda_step(model: Arrays, values: Floats, discount: float, lam: float) -> F
     """One step of λ-policy iteration: V + (I - discount λ P)⁻¹ (TV - V), P the greedy policy's."""
     swept, policy = sweep(model, values, discount)
     return values + _resolve(chain(model, policy)[0], discount * lam, swept - values)
+
+
+def shortest_path(model: Arrays, tol: float) -> tuple[Floats, Integers]:
+    """The total reward, where every step costs at least c > 0 until the process ends.
+
+    Value iteration falls from 0 towards the optimum. With a last change of d, the greedy policy
+    takes at most |V| / (c - d) steps, and so loses at most d times that against V.
+    """
+    best = model.rewards.max(axis=1)
+    stays = chain(model, model.rewards.argmax(axis=1))[0].diagonal() == 1
+    if not ((best < 0) | (stays & (best == 0))).all():
+        raise ValueError("every step must have a cost until the process ends")
+    least_cost, values = -best[best < 0].max(), np.zeros(len(best))
+    while True:
+        swept, policy = sweep(model, values, 1.0)
+        change, values = (values - swept).max(), swept
+        if change * -values.min() <= tol * (least_cost - change):
+            return values, policy
+
+
+def unichain_policy_iteration(model: Arrays, tol: float) -> tuple[float, Integers]:
+    """The gain, where every policy has one recurrent class. The span of TV - V proves it."""
+    bias = np.zeros(len(model.rewards))
+    while True:
+        swept, policy = sweep(model, bias, 1.0)
+        change = swept - bias
+        if np.ptp(change) <= tol:
+            return float(change.min() + change.max()) / 2, policy
+        # Solving for the correction also removes the last solve's rounding.
+        bias[1:] += _solve(_bordered(chain(model, policy)[0]), change - change[0])[1:]
 
 
 def backward_induction(

@@ -11,7 +11,6 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.peers.dp.solvers import SOLVERS
-from benchmarks.peers.dp.truth import true_values
 from benchmarks.workloads import TOL
 from rlcore import problems
 from rlcore.reference import dp as reference
@@ -29,6 +28,17 @@ def recorded():
 
 def describe(setting):
     return ", ".join(f"{key}={value}" for key, value in setting.items())
+
+
+def true_values(workload, arrays):
+    """The gain or the values (of the first step), proved in NumPy to a tenth of the tolerance."""
+    if workload.criterion == "finite":
+        return reference.backward_induction(arrays, workload.horizon, workload.discount)[0][0]
+    if workload.criterion == "discounted":
+        return reference.modified_policy_iteration(arrays, workload.discount, TOL / 10)[0]
+    if workload.criterion == "total":
+        return reference.shortest_path(arrays, TOL / 10)[0]
+    return reference.unichain_policy_iteration(arrays, TOL / 10)[0]
 
 
 class Files:
