@@ -1,0 +1,253 @@
+"""The elimination behind Gittins and Whittle indices.
+
+Lower the price of acting from infinity, and let each state turn active as soon as that pays.
+Under the policy so far, acting once in state i gains `rewards[i] - price * times[i]`, and adds
+`matrix[i, j]` discounted visits to state j. So the next state s has the best ratio of reward
+to time, and turning it active is one step of Gaussian elimination on [matrix, rewards, times]:
+
+    row[i] += matrix[i, s] * row[s] / (1 - matrix[s, s])
+
+A step needs only the pivot's row and column, so the rest of the update waits, and `BLOCK`
+steps are applied as one matrix product.
+"""
+
+cimport cython
+cimport numpy as cnp
+from libc.math cimport INFINITY, fabs
+from libc.stdint cimport int64_t, uint8_t
+from libc.string cimport memcpy
+from scipy.linalg.cython_blas cimport dasum, dgemm, dgemv, idamax
+
+from rlcore._common._arrays cimport bools, doubles, empty, longs
+from rlcore._common._platform cimport prefetch, wide_int, wide_void
+from rlcore._common._runtime cimport Watch
+
+cnp.import_array()
+
+cdef enum:
+    BLOCK = 48
+    STRIP = 30_000_000  # entries updated between two looks at Ctrl-C
+
+cpdef enum Outcome:
+    FINISHED
+    STALE  # rounding may have grown: start afresh from the policy so far
+    RETRACTED  # a state that only ever tied is passive again: start afresh
+    REVERSED  # a state that was better active is now better passive
+    STUCK  # no price makes another state active
+
+cdef double UNIT = 2.0 ** -53
+# Products of smaller numbers would be subnormal, which is slow.
+cdef double NEGLIGIBLE = 1e-140
+cdef double SMALL_PIVOT = 1e-7
+cdef double MAX_SHRINKAGE = 1e4
+
+ctypedef fused Item:
+    double
+    int64_t
+
+
+cdef inline void swap(Item* items, int64_t i, int64_t j) noexcept nogil:
+    items[i], items[j] = items[j], items[i]
+
+
+cdef wide_void exchange(double* a, double* b, int64_t n) noexcept nogil:
+    cdef int64_t i
+    for i in range(n):
+        a[i], b[i] = b[i], a[i]
+
+
+cdef wide_void rescale(double* values, int64_t n, double factor) noexcept nogil:
+    cdef int64_t i
+    for i in range(n):
+        values[i] = values[i] * factor if fabs(values[i]) > NEGLIGIBLE else 0
+
+
+cdef wide_void add_multiple(double* to, const double* x, double factor, int64_t n) noexcept nogil:
+    cdef int64_t i
+    for i in range(n):
+        to[i] += factor * x[i]
+
+
+cdef inline double largest(double* values, int n) noexcept nogil:
+    cdef int step = 1
+    return fabs(values[idamax(&n, values, &step) - 1])
+
+
+cdef wide_int best_ratio(
+    const double* rewards, const double* times, int64_t n, double least_time
+) noexcept nogil:
+    cdef int64_t i, best = -1
+    cdef double ratio = -INFINITY
+    for i in range(n):
+        if times[i] > least_time and rewards[i] > ratio * times[i]:
+            best, ratio = i, rewards[i] / times[i]
+    return best
+
+
+cdef inline void combine(
+    double* to, int n, double* panel, int stride, int count, double* weights
+) noexcept nogil:
+    """Add the first `count` rows of a panel, weighted by a column of another."""
+    cdef double one = 1
+    cdef int step = 1
+    dgemv("N", &n, &count, &one, panel, &stride, weights, &stride, &one, to, &step)
+
+
+@cython.final
+cdef class Elimination:
+    """Works in place on `matrix`, `rewards`, `times` and `states`, which says whose each row is.
+
+    The first `passive` rows and columns are the passive states. The rows of the others are kept
+    only for a restless arm, where they tell whether it is indexable.
+    """
+
+    cdef object arrays
+    cdef double* matrix
+    cdef double* rewards
+    cdef double* times
+    cdef double* indices
+    cdef double* lower  # the waiting pivots' columns, and
+    cdef double* upper  # their rows
+    cdef int64_t* states
+    cdef int n, waiting
+    cdef readonly int passive
+    cdef readonly double price, peak
+    cdef readonly int64_t culprit
+
+    def __init__(self, matrix, rewards, times, states, indices, int passive, double price):
+        cdef int64_t n = len(rewards), size = min(n, <int64_t>BLOCK) * n
+        if not 0 <= passive <= n or not 0 <= states.min() <= states.max() < len(indices):
+            raise ValueError("the states do not fit the indices")
+        panels = empty(2 * size, cnp.NPY_FLOAT64)
+        self.arrays = matrix, rewards, times, states, indices, panels
+        self.matrix, self.states = doubles(matrix, n * n), longs(states, n)
+        self.rewards, self.times = doubles(rewards, n), doubles(times, n)
+        self.indices = doubles(indices, len(indices))
+        self.lower = doubles(panels, 2 * size)
+        self.upper = self.lower + size
+        self.n, self.passive, self.price, self.peak = n, passive, price, 1
+
+    cdef void take(self, int64_t pivot, bint restless) noexcept nogil:
+        """Move a state to just past the passive ones, and bring its row and column up to date."""
+        cdef int64_t i, n = self.n, last = self.passive - 1
+        cdef int64_t height = n if restless else last
+        cdef double* column = self.lower + self.waiting * n
+        cdef double* row = self.upper + self.waiting * n
+        cdef double* entries = self.matrix
+        if pivot != last:
+            exchange(entries + pivot * n, entries + last * n, last + 1)
+        swap(self.rewards, pivot, last)
+        swap(self.times, pivot, last)
+        swap(self.states, pivot, last)
+        for i in range(self.waiting):
+            swap(self.lower + i * n, pivot, last)
+            swap(self.upper + i * n, pivot, last)
+        for i in range(max(height, last + 1)):
+            prefetch(entries + 16 * n + pivot)
+            column[i], entries[pivot] = entries[pivot], entries[last]
+            entries += n
+        memcpy(row, self.matrix + last * n, last * sizeof(double))
+        if self.waiting:
+            combine(column, height, self.lower, n, self.waiting, self.upper + last)
+            combine(row, last, self.upper, n, self.waiting, self.lower + last)
+        self.passive = last
+
+    cdef void apply(self, double pivot, int64_t height, Watch watch) noexcept nogil:
+        """Eliminate the state that was just taken from the first `height` rows."""
+        cdef int64_t n = self.n, state = self.passive
+        cdef double* column = self.lower + self.waiting * n
+        cdef double reward = self.rewards[state] / pivot, time = self.times[state] / pivot
+        rescale(column, height, 1)
+        rescale(self.upper + self.waiting * n, state, 1 / pivot)
+        add_multiple(self.rewards, column, reward, height)
+        add_multiple(self.times, column, time, height)
+        if state < height:
+            self.rewards[state], self.times[state] = reward, time
+        self.waiting += 1
+        if self.waiting == BLOCK and state:
+            self.flush(height, watch)
+        watch.interrupted(20 * height, n - state)
+
+    cdef void flush(self, int64_t height, Watch watch) noexcept nogil:
+        cdef int count, width = self.passive
+        cdef int64_t first = 0
+        cdef double one = 1
+        while first < height and not watch.interrupted(height * width, self.n - width):
+            count = min(height - first, STRIP // width + 1)
+            dgemm(
+                "N", "T", &width, &count, &self.waiting, &one, self.upper, &self.n,
+                self.lower + first, &self.n, &one, self.matrix + first * self.n, &self.n,
+            )
+            first += count
+        self.waiting = 0
+
+    def rested(self, double discount, Watch watch not None):
+        """Find Gittins indices. Each row of the matrix sums to 1 - (1 - discount) * its time."""
+        cdef int64_t best
+        cdef int step = 1
+        cdef double pivot
+        with nogil:
+            while self.passive and not watch.stopped:
+                best = best_ratio(self.rewards, self.times, self.passive, 0)
+                self.price = min(self.price, self.rewards[best] / self.times[best])
+                self.indices[self.states[best]] = self.price
+                self.take(best, False)
+                # 1 - matrix[s, s] as a sum of positive terms, so no discount loses digits.
+                pivot = dasum(&self.passive, self.upper + self.waiting * <int64_t>self.n, &step)
+                pivot += (1 - discount) * self.times[self.passive]
+                self.apply(pivot, self.passive, watch)
+
+    def restless(self, strict, Watch watch not None):
+        """Find Whittle indices until an `Outcome` ends the run. No reward may exceed about 1.
+
+        `strict` marks the states that have been better active at some price.
+        """
+        cdef uint8_t* marks = bools(strict, len(self.arrays[4]))
+        cdef Outcome outcome = FINISHED
+        with nogil:
+            while self.passive and outcome == FINISHED and not watch.stopped:
+                outcome = self.advance(marks, watch)
+        return outcome
+
+    cdef Outcome advance(self, uint8_t* strict, Watch watch) noexcept nogil:
+        cdef int64_t n = self.n
+        cdef double size = max(1, largest(self.times, n), largest(self.rewards, n))
+        if self.peak > MAX_SHRINKAGE * size:
+            return STALE
+        self.peak = max(self.peak, size)
+        cdef int64_t best = best_ratio(self.rewards, self.times, self.passive, self.noise())
+        cdef double price = -INFINITY if best < 0 else self.rewards[best] / self.times[best]
+        cdef Outcome outcome = self.inspect(min(price, self.price), strict)
+        if outcome != FINISHED or best < 0:
+            return STUCK if outcome == FINISHED else outcome
+        self.indices[self.states[best]] = self.price = min(price, self.price)
+        self.take(best, True)
+        cdef double pivot = 1 - self.lower[self.waiting * n + self.passive]
+        if not pivot > SMALL_PIVOT * self.peak:
+            return STALE
+        self.apply(pivot, n, watch)
+        return FINISHED
+
+    cpdef double noise(self) noexcept nogil:
+        """The size below which a reward or a time cannot be told from 0."""
+        return 256 * UNIT * self.peak
+
+    cdef Outcome inspect(self, double price, uint8_t* strict) noexcept nogil:
+        """See whether every active state stays so as the price falls to `price`."""
+        cdef int64_t i
+        cdef double gain, slack = self.noise() * (16 + self.peak / 64)
+        # Dividing by the price keeps an infinite one in range.
+        cdef double weight = 1 / (1 + fabs(price))
+        cdef double charge = -1 if weight == 0 else price * weight
+        cdef Outcome outcome = FINISHED
+        for i in range(self.passive, self.n):
+            gain = weight * self.rewards[i] - charge * self.times[i]
+            if gain < -slack and self.times[i] < 0:
+                self.culprit, outcome = self.states[i], REVERSED
+                if not strict[self.culprit]:
+                    return RETRACTED
+        if outcome == FINISHED:
+            for i in range(self.passive, self.n):
+                gain = weight * self.rewards[i] - charge * self.times[i]
+                strict[self.states[i]] |= gain > slack
+        return outcome

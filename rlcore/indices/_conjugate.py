@@ -1,0 +1,124 @@
+"""Gittins indices of arms whose state is a posterior: Beta, or normal."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from rlcore._common import checks
+from rlcore._common._runtime import Watch
+from rlcore._common.checks import Floats, Integers
+from rlcore._common.memory import require_memory
+from rlcore.indices._beta import beta_indices
+from rlcore.indices._normal import Recursion
+
+MAX_DISCOUNT = 0.99999
+MAX_COUNT = 1e15
+_LEAST_TOL = 1e-10
+
+
+def gittins_bernoulli(
+    a: ArrayLike, b: ArrayLike, discount: float, *, tol: float = 1e-6, progress: bool = True
+) -> Any:
+    """The Gittins index of a Bernoulli arm whose chance of success has a Beta(a, b) posterior.
+
+    Ask for a whole table in one call: posteriors that differ by whole numbers share their work.
+
+    Parameters
+    ----------
+    a, b : array_like
+        The prior's parameters plus the successes and the failures seen. They broadcast.
+    discount : float
+        From 0 to 0.99999.
+    tol : float
+        The largest error allowed, from 1e-10 up. It sets how far ahead the recursion looks.
+    progress : bool
+        Whether a long call shows a progress bar.
+
+    Returns
+    -------
+    float or ndarray
+        On the scale of a reward per step: from the posterior mean up to 1.
+
+    Examples
+    --------
+    >>> gittins_bernoulli([[1], [2]], [1, 2], 0.9).round(4)
+    array([[0.7029, 0.5001],
+           [0.8001, 0.6346]])
+    """
+    a, b = checks.within("a", a, 0, MAX_COUNT, "(]"), checks.within("b", b, 0, MAX_COUNT, "(]")
+    discount, tol = _terms(discount, tol)
+    shape = checks.broadcast(a=a, b=b)
+    require_memory(f"{math.prod(shape):,} indices", 320 * math.prod(shape))
+    origin_a, wins = _on_lattice(np.broadcast_to(a, shape))
+    origin_b, losses = _on_lattice(np.broadcast_to(b, shape))
+    rows, places = _distinct(wins, -wins - losses, origin_b, origin_a)
+    with Watch("Gittins indices", len(rows), progress, "state") as watch:
+        states = origin_a[rows], origin_b[rows], wins[rows], losses[rows]
+        return beta_indices(*states, discount, tol, watch)[places].reshape(shape)[()]
+
+
+def gittins_normal(
+    n: ArrayLike, discount: float, *, tol: float = 1e-5, progress: bool = True
+) -> Any:
+    """The Gittins index of a normal arm with posterior mean 0, unit noise and ``n`` observations.
+
+    For a posterior mean m and noise with standard deviation σ, the index is m + σ times this.
+    Ask for a whole table in one call: counts that differ by whole numbers share their work.
+
+    Parameters
+    ----------
+    n : array_like
+        The noise variance over the posterior variance, from 1e-6 up. With a flat prior, that is
+        the number of observations.
+    discount : float
+        From 0 to 0.99999.
+    tol : float
+        The largest error allowed, from 1e-10 up. It sets how far ahead the recursion looks.
+    progress : bool
+        Whether a long call shows a progress bar.
+
+    Returns
+    -------
+    float or ndarray
+
+    Examples
+    --------
+    >>> gittins_normal([1, 2, 5, 100], 0.95).round(4)
+    array([0.9956, 0.6343, 0.3281, 0.0242])
+    """
+    n = checks.within("n", n, 1e-6, MAX_COUNT)
+    discount, tol = _terms(discount, tol)
+    origins, steps = _on_lattice(n)
+    rows, places = _distinct(-steps, origins)
+    with Watch("Gittins indices", len(rows), progress, "state") as watch:
+        indices = Recursion(discount, tol).solve(origins[rows], steps[rows], watch)
+    return indices[places].reshape(n.shape)[()]
+
+
+def _terms(discount: float, tol: float) -> tuple[float, float]:
+    return checks.real("discount", discount, 0, MAX_DISCOUNT), checks.real("tol", tol, _LEAST_TOL)
+
+
+def _on_lattice(counts: Floats) -> tuple[Floats, Integers]:
+    """Fractional and whole parts, flattened.
+
+    From 1 up, fractions are rounded to 2⁻⁴⁰, so that 1.1 and 2.1 share theirs.
+    """
+    counts = counts.ravel()
+    fractions, wholes = np.modf(np.where(counts < 1, counts, np.rint(counts * 2.0**40) / 2.0**40))
+    return fractions, wholes.astype(np.int64)
+
+
+def _distinct(*keys: NDArray[Any]) -> tuple[Integers, Integers]:
+    """One row for each distinct state, sorted by the last key first, and each state's place."""
+    order = np.lexsort(keys)
+    is_new = np.zeros(len(order), np.bool_)
+    is_new[:1] = True
+    for key in keys:
+        ordered = key[order]
+        is_new[1:] |= ordered[1:] != ordered[:-1]
+    places = np.empty(len(order), np.int64)
+    places[order] = is_new.cumsum() - 1
+    return order[is_new], places

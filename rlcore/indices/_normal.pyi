@@ -1,0 +1,6 @@
+from rlcore._common._runtime import Watch
+from rlcore._common.checks import Floats, Integers
+
+class Recursion:
+    def __init__(self, discount: float, tol: float) -> None: ...
+    def solve(self, origins: Floats, steps: Integers, watch: Watch) -> Floats: ...
