@@ -1,0 +1,285 @@
+"""The methods of a policy that are called for each decision: checks around one rule."""
+
+cimport numpy as cnp
+from libc.stdint cimport int64_t
+
+from rlcore._common._arrays cimport doubles, empty, longs, zeros
+from rlcore._common._platform cimport unlikely
+from rlcore._common._runtime cimport Guarded, Watch
+from rlcore.bandits._roster cimport REMOVED, Roster
+from rlcore.bandits._rule cimport Rule
+
+from rlcore._common import checks
+from rlcore.bandits.inputs import read_available
+
+cnp.import_array()
+
+
+cdef class Server(Guarded):
+    cdef readonly Rule _rule
+    cdef readonly Roster _roster
+    cdef readonly double _low, _high, _offset, _scale
+    # The arm of the only pending select, if nothing has happened since; else -1.
+    cdef readonly int64_t _last_arm
+    cdef readonly double _last_probability
+
+    def _install(self, Rule rule not None, Roster roster not None, limits, scaling, last):
+        """Rewards lie within `limits`, and the rule sees (reward - offset) / scale."""
+        if roster.size != rule.books.n_arms:
+            raise ValueError(f"{roster.size} labels do not fit {rule.books.n_arms} arms")
+        with self:
+            self._low, self._high = limits
+            self._offset, self._scale = scaling
+            self._last_arm, self._last_probability = last
+            self._rule, self._roster = rule, roster
+
+    cdef inline int ready(self) except -1:
+        if unlikely(self._rule is None):
+            raise RuntimeError(f"{type(self).__name__}.__init__ must call super().__init__")
+        return self.wait()
+
+    cdef inline int64_t place_of(self, object arm) except -2:
+        """An arm's place, which holds until Python code next runs."""
+        cdef int64_t place
+        while True:
+            self.ready()
+            place = self._roster.require("arm", arm)
+            if not self.busy:
+                return place
+
+    cdef inline int64_t hold(self, int64_t arm) noexcept nogil:
+        self._rule.hold(arm, 1)
+        self._last_arm = arm if self._rule.books.pending == 1 else -1
+        self._last_probability = self._rule.probability
+        return arm
+
+    cdef inline int64_t choose(self, const int64_t* among, int64_t size) noexcept nogil:
+        return self._rule.choose() if among == NULL else self._rule.choose_among(among, size)
+
+    cdef int64_t open(self, object available, int64_t** among) except -1:
+        """Claim the policy and list the available arms. The caller must `release` it."""
+        if available is not None:
+            available = read_available(available)
+        self.ready()
+        self.claim()
+        among[0] = NULL
+        try:
+            if available is not None:
+                return self._roster.gather(available, among)
+            if self._roster.size == 0:
+                raise ValueError("the policy has no arms left; call add_arm first")
+            return self._roster.size
+        except BaseException:
+            self.release()
+            raise
+
+    def select(self, available=None):
+        """Choose an arm. The select is pending until `update` or `cancel` names that arm.
+
+        Parameters
+        ----------
+        available : collection, optional
+            The arms to choose from: labels, or one boolean for each of `arms`. Labels of
+            removed arms are skipped.
+
+        Returns
+        -------
+        label
+
+        Examples
+        --------
+        >>> from rlcore.bandits import UCB
+        >>> UCB(["a", "b", "c"]).select(available=["b"])
+        'b'
+        """
+        cdef int64_t* among
+        cdef int64_t size
+        self.ready()
+        if available is None and self._roster.size:
+            return self._roster.label(self.hold(self._rule.choose()))
+        size = self.open(available, &among)
+        try:
+            return self._roster.label(self.hold(self.choose(among, size)))
+        finally:
+            self.release()
+
+    def decide(self, available=None):
+        """Choose an arm as `select` does, and also give the probability that it had.
+
+        Returns
+        -------
+        arm : label
+        probability : float
+            For `update` and `evaluate_log`. Thompson sampling finds it by quadrature, to 1e-6.
+
+        Examples
+        --------
+        >>> from rlcore.bandits import EXP3
+        >>> EXP3(4).decide()[1]
+        0.25
+        """
+        cdef int64_t* among
+        cdef int64_t arm, size = self.open(available, &among)
+        try:
+            arm = self.choose(among, size)
+            probability = self._rule.chance(arm, among, size)
+            return self._roster.label(self.hold(arm)), probability
+        finally:
+            self.release()
+
+    def update(self, arm, reward, probability=None):
+        """Learn from one reward, which may be late, or history that no select asked for.
+
+        Parameters
+        ----------
+        arm : label
+            A reward for an arm that was removed is dropped.
+        reward : float
+            Within `reward_range`.
+        probability : float, optional
+            What `decide` gave. `EXP3` and `TsallisINF` need it, unless this update directly
+            follows the only pending select.
+
+        Examples
+        --------
+        >>> from rlcore.bandits import UCB
+        >>> policy = UCB(["a", "b"])
+        >>> policy.update("b", 0.5)
+        >>> policy.counts
+        array([0, 1])
+        """
+        cdef double value = 0, chance = 0
+        cdef bint plain = isinstance(reward, float) or (
+            isinstance(reward, int) and -1_000_000 < reward < 1_000_000
+        )
+        self.ready()
+        if plain:
+            value = reward
+        if not (plain and self._low <= value <= self._high):
+            value = checks.real("reward", reward, self._low, self._high)
+        if probability is not None:
+            chance = probability if isinstance(probability, float) else 0
+            if not 0 < chance <= 1:
+                chance = checks.real("probability", probability, 0, 1, "(]")
+        cdef int64_t place = self.place_of(arm)
+        if place == REMOVED:
+            return
+        if chance == 0 and self._rule.weighted:
+            if place != self._last_arm:
+                raise ValueError(
+                    f"{type(self).__name__} needs the probability with which arm {arm!r} was "
+                    "chosen, unless the update directly follows the only pending select; "
+                    "get it from decide()"
+                )
+            chance = self._last_probability
+        self._last_arm = -1
+        self._rule.update(place, (value - self._offset) / self._scale, chance)
+
+    def cancel(self, arm):
+        """Say that one pending select of this arm will get no reward.
+
+        Nothing happens if none is pending, as after a restart from an older file.
+
+        Examples
+        --------
+        >>> from rlcore.bandits import UCB
+        >>> policy = UCB(2)
+        >>> policy.cancel(policy.select())
+        >>> policy.pending
+        array([0, 0])
+        """
+        cdef int64_t place = self.place_of(arm)
+        if place != REMOVED and self._rule.arms[place].pending > 0:
+            self._rule.hold(place, -1)
+            self._last_arm = -1
+
+    def _select_many(self, int64_t count, available, bint progress):
+        cdef int64_t* among
+        cdef int64_t done = 0, i
+        cdef Watch watch = Watch("select", count, progress)
+        chosen = empty(count, cnp.NPY_INT64)
+        cdef int64_t* places = longs(chosen, count)
+        cdef int64_t size = self.open(available, &among)
+        try:
+            with watch, nogil:
+                while done < count and not watch.interrupted(100 + size // 8, done):
+                    places[done] = self.hold(self.choose(among, size))
+                    done += 1
+            return self._roster.labels_at(chosen)
+        except BaseException:
+            # Nobody will hear of these selects, so no reward can come for them.
+            for i in range(done):
+                self._rule.hold(places[i], -1)
+            self._last_arm = -1
+            raise
+        finally:
+            self.release()
+
+    def _update_many(self, arms, rewards, probabilities, bint progress):
+        cdef int64_t i, count = len(arms)
+        cdef const double* reward = doubles(rewards, count)
+        cdef const double* chance = doubles(probabilities, count)
+        cdef const int64_t* place
+        cdef Watch watch = Watch("update", count, progress)
+        self.ready()
+        with self:
+            places = self._roster.find_many("arms", arms)
+            place = longs(places, count)
+            if count == 0:
+                return
+            if chance == NULL and self._rule.weighted:
+                if count > 1 or place[0] not in (self._last_arm, REMOVED):
+                    raise ValueError(
+                        f"{type(self).__name__} needs the probabilities with which the arms "
+                        "were chosen; get them from decide() or probabilities()"
+                    )
+                chance = &self._last_probability
+            # One rebuild costs less than revising this many arms one by one.
+            self._rule.dirty |= 8 * count > self._rule.capacity
+            with watch, nogil:
+                for i in range(count):
+                    if place[i] != REMOVED:
+                        self._last_arm = -1
+                        self._rule.update(
+                            place[i],
+                            (reward[i] - self._offset) / self._scale,
+                            chance[i] if chance != NULL else 1,
+                        )
+                    if watch.interrupted(20, i):
+                        break
+
+    def _probabilities(self, available):
+        cdef int64_t* among
+        cdef int64_t size = self.open(available, &among)
+        try:
+            out = zeros(self._roster.size, cnp.NPY_FLOAT64)
+            self._rule.chances(among, size, doubles(out, self._roster.size))
+            return out[self._roster.order()] if self._roster.shuffled else out
+        finally:
+            self.release()
+
+    def _add_arm(self, label):
+        self.ready()
+        with self:
+            if self._roster.find(label) >= 0:
+                raise ValueError(f"label is {label!r}, but the policy already has that arm")
+            self._rule = self._rule.with_arm()
+            try:
+                self._roster.append(label)
+            except BaseException:
+                self._rule.drop(self._roster.size)
+                raise
+
+    def _remove_arm(self, label):
+        cdef int64_t place
+        self.ready()
+        with self:
+            place = self._roster.require("label", label)
+            if place == REMOVED:
+                raise ValueError(f"label is {label!r}, but that arm was already removed")
+            self._roster.remove(place)
+            self._rule.drop(place)
+            if self._last_arm == place:
+                self._last_arm = -1
+            elif self._last_arm == self._roster.size:
+                self._last_arm = place

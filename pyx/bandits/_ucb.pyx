@@ -1,0 +1,57 @@
+"""UCB and ε-greedy, whose indices are lines."""
+
+from libc.math cimport log, sqrt
+from libc.stdint cimport int64_t
+
+from rlcore._common._random cimport below, uniform
+from rlcore.bandits._index cimport LineRule
+from rlcore.bandits._rule cimport arm_at
+
+
+cdef class UCBRule(LineRule):
+    """mean + sqrt(α ln t / tries) is a line in the level sqrt(α ln t)."""
+
+    cdef double alpha
+
+    def __cinit__(self, n_arms, double alpha):
+        self.alpha = alpha
+        self.highest_level = sqrt(alpha * log(2.0**63))
+
+    cdef double current_level(self) noexcept nogil:
+        # Round 1 counts as round 2, so that pending selects spread before any reward.
+        return sqrt(self.alpha * log(max(self.books.rewards + 1, 2)))
+
+    cdef double slope(self, int64_t arm) noexcept nogil:
+        return 1 / sqrt(self.tries(arm)) if self.alpha > 0 else 0
+
+
+cdef class GreedyRule(LineRule):
+    cdef double epsilon
+
+    def __cinit__(self, n_arms, double epsilon):
+        self.epsilon = epsilon
+
+    cdef int64_t explore(self, int64_t best, const int64_t* among, int64_t size) noexcept nogil:
+        cdef int64_t arm = best
+        if self.epsilon == 0 or self.tries(best) == 0:
+            return best
+        if uniform(&self.books.stream) < self.epsilon:
+            arm = arm_at(among, below(&self.books.stream, size))
+        self.probability *= (1 - self.epsilon) * (self.intercepts[arm] == self.intercepts[best])
+        self.probability += self.epsilon / size
+        return arm
+
+    cdef int64_t choose(self) noexcept nogil:
+        return self.explore(LineRule.choose(self), NULL, self.books.n_arms)
+
+    cdef int64_t choose_among(self, const int64_t* among, int64_t size) noexcept nogil:
+        return self.explore(LineRule.choose_among(self, among, size), among, size)
+
+    cdef int chances(self, const int64_t* among, int64_t size, double* out) except -1:
+        cdef int64_t i, arm
+        LineRule.chances(self, among, size, out)
+        if self.tries(self.tied[0]) > 0:
+            for i in range(size):
+                arm = arm_at(among, i)
+                out[arm] = out[arm] * (1 - self.epsilon) + self.epsilon / size
+        return 0

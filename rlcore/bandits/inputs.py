@@ -1,0 +1,116 @@
+"""Checks on arms, labels and reward ranges as users hold them."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterable, Mapping, Set
+from numbers import Number
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from rlcore._common import checks
+from rlcore._common.memory import require_memory
+from rlcore.model.labels import is_missing, is_pandas, plain
+
+Arms: TypeAlias = int | Iterable[Hashable]
+Range: TypeAlias = tuple[float, float]
+
+MAX_ARMS = 2**30
+# No sum of rewards of this size overflows, and no square of one.
+MAX_REWARD = 1e100
+_FLAGS = (bool, np.bool_)
+
+
+def require_room(n_arms: int, copies: int = 1) -> None:
+    """Refuse arms that cannot fit. A rule holds up to 128 bytes for each of 2^k places."""
+    require_memory(f"{n_arms:,} arms", copies * 128 * 2 ** (n_arms - 1).bit_length())
+
+
+def read_label(name: str, label: Any) -> Hashable:
+    """One label, as a plain Python value."""
+    try:
+        hash(label)
+    except TypeError:
+        raise TypeError(f"{name} is {label!r}, but a label must be hashable") from None
+    if is_missing(label):
+        raise ValueError(f"{name} is {label!r}, but a label must not be missing")
+    return plain(label)  # type: ignore[no-any-return]
+
+
+def read_labels(name: str, labels: Any) -> Any:
+    """A list or a 1-D array, from any collection of labels."""
+    if type(labels) is list:
+        return labels
+    if isinstance(labels, str | bytes) or not isinstance(labels, Iterable):
+        raise TypeError(f"{name} must be a collection of arms, not {labels!r}")
+    if isinstance(labels, np.ma.MaskedArray):
+        checks.refuse(name, labels, np.ma.getmaskarray(labels), "no entry may be missing")
+    shape = getattr(labels, "shape", (0,))
+    if len(shape) != 1:
+        raise ValueError(f"{name} must have 1 dimension, not shape {shape}")
+    if hasattr(labels, "__array__"):
+        array = np.asarray(labels)
+        if array.dtype.kind not in "mM":  # NumPy's dates do not hash as pandas' do
+            return array
+    return list(labels)
+
+
+def read_arms(arms: Any) -> int | list[Hashable]:
+    """A count, or distinct labels."""
+    if isinstance(arms, range) and arms.start == 0 and arms.step == 1:
+        arms = arms.stop
+    if isinstance(arms, Number) or (isinstance(arms, np.ndarray) and arms.ndim == 0):
+        count = checks.integer("arms", arms, 1)
+        require_room(count)
+        return checks.integer("arms", count, 1, MAX_ARMS)
+    if isinstance(arms, range):
+        require_room(len(arms))
+    if isinstance(arms, set | frozenset):
+        # The order of a set of strings changes from one process to the next.
+        arms = sorted(arms, key=lambda x: (0, x) if isinstance(x, int | float) else (1, repr(x)))
+    labels = read_labels("arms", arms)
+    if isinstance(labels, np.ndarray):
+        labels = labels.tolist()
+    if not set(map(type, labels)) <= {int, str}:
+        labels = [read_label(f"arms[{i}]", label) for i, label in enumerate(labels)]
+    if not labels:
+        raise ValueError("arms must hold at least one label")
+    if len(set(labels)) < len(labels):
+        raise ValueError(f"arms names {Counter(labels).most_common(1)[0][0]!r} more than once")
+    return list(labels)
+
+
+def read_available(available: Any) -> Any:
+    """Labels as a list or an array, or else a boolean array with a flag for each arm."""
+    if type(available) is np.ndarray:
+        if available.ndim == 1 and available.dtype.kind in "biu":
+            return available
+    elif type(available) is not list:
+        if isinstance(available, Set):
+            return list(available)
+        if isinstance(available, Mapping):
+            flagged = all(isinstance(flag, _FLAGS) for flag in available.values())
+            return [label for label, flag in available.items() if not flagged or flag]
+        if is_pandas(available, "Series") and available.dtype.kind == "b":
+            flags = checks.flags("available", available)
+            # The index that pandas gives by default says nothing about labels.
+            if not is_pandas(available.index, "RangeIndex"):
+                return read_labels("available", available.index[flags])
+            available = flags if available.index.step > 0 else flags[::-1]
+    labels = read_labels("available", available)
+    if len(labels) and isinstance(labels[0], _FLAGS):
+        return checks.flags("available", labels, 1)
+    return labels
+
+
+def read_range(reward_range: Any, *, optional: bool) -> Range | None:
+    """The least and the greatest reward, or None for any."""
+    if reward_range is None:
+        if optional:
+            return None
+        raise ValueError("reward_range cannot be None: this policy needs bounded rewards")
+    ends = checks.within("reward_range", reward_range, -MAX_REWARD, MAX_REWARD)
+    checks.shape("reward_range", ends, (2,))
+    low, high = ends.tolist()
+    if not low < high:
+        raise ValueError(f"reward_range must run from low to high, not from {low} to {high}")
+    return low, high

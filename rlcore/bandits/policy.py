@@ -1,0 +1,245 @@
+"""What every policy shares: batches, changing arms, views of its state, and storage."""
+
+from collections.abc import Hashable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from rlcore._common import checks
+from rlcore._common.checks import Floats, Integers, Seed
+from rlcore._common.memory import require_memory
+from rlcore._common.storage import Storable
+from rlcore.bandits import inputs, snapshots
+from rlcore.bandits._roster import Roster
+from rlcore.bandits._rule import Rule
+from rlcore.bandits._server import Server
+from rlcore.bandits.inputs import MAX_REWARD, Arms, Range
+from rlcore.model.labels import aligned, as_index
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Policy(Storable, Server):
+    """The base of the built-in policies. Threads may share one.
+
+    Arrays with an entry for each arm follow the order of `arms`.
+
+    Examples
+    --------
+    >>> from rlcore.bandits import UCB
+    >>> policy = UCB(["red", "blue"], rng=0)
+    >>> for _ in range(100):
+    ...     arm = policy.select()
+    ...     policy.update(arm, arm == "blue")
+    >>> policy.means
+    array([0., 1.])
+    """
+
+    _needs_range: ClassVar[bool] = True
+
+    def __init__(
+        self,
+        arms: Arms,
+        rule: type[Rule],
+        settings: dict[str, Any],
+        reward_range: Range | None,
+        rng: Seed,
+    ) -> None:
+        """``settings`` are the subclass's checked keywords; its rule takes their values."""
+        labels = inputs.read_arms(arms)
+        self._settings = settings
+        self._range = inputs.read_range(reward_range, optional=not self._needs_range)
+        compiled = rule(labels if isinstance(labels, int) else len(labels), *settings.values())
+        compiled.reseed(rng)
+        self._adopt(compiled, Roster(labels), (-1, 1.0))
+
+    def _adopt(self, rule: Rule, roster: Roster, last: tuple[int, float]) -> None:
+        low, high = self._range or (0.0, 1.0)
+        limits = self._range or (-MAX_REWARD, MAX_REWARD)
+        self._install(rule, roster, limits, (low, high - low), last)
+
+    @property
+    def arms(self) -> Sequence[Any]:
+        """The labels of the present arms, in the order in which they were added."""
+        with self:
+            return self._roster.arms()
+
+    @property
+    def n_arms(self) -> int:
+        """The number of present arms."""
+        return len(self._rule)
+
+    @property
+    def reward_range(self) -> Range | None:
+        """The least and the greatest reward that `update` takes, or None for any."""
+        return self._range
+
+    def _column(self, name: str) -> NDArray[Any]:
+        column, order = self._rule.records()[name], self._roster.order()
+        return column.copy() if order is None else column[order]
+
+    def _means(self) -> Floats:
+        with np.errstate(invalid="ignore"):
+            means: Floats = self._column("total") / self._column("count")
+        if (self._offset, self._scale) != (0, 1):
+            means = self._offset + self._scale * means
+        return means
+
+    @property
+    def counts(self) -> Integers:
+        """How many rewards each arm has had."""
+        with self:
+            return self._column("count")
+
+    @property
+    def means(self) -> Floats:
+        """Each arm's mean reward; NaN before its first."""
+        with self:
+            return self._means()
+
+    @property
+    def pending(self) -> Integers:
+        """How many selects of each arm await a reward."""
+        with self:
+            return self._column("pending")
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A table of ``count``, ``mean`` and ``pending``, indexed by arm. It needs pandas.
+
+        Examples
+        --------
+        >>> from rlcore.bandits import UCB
+        >>> policy = UCB(["a", "b"])
+        >>> policy.update("a", 0.5)
+        >>> policy.to_frame()
+             count  mean  pending
+        arm
+        a        1   0.5        0
+        b        0   NaN        0
+        """
+        import pandas as pd
+
+        with self:
+            arms, counts, means = self._roster.arms(), self._column("count"), self._means()
+            columns = {"count": counts, "mean": means, "pending": self._column("pending")}
+        return pd.DataFrame(columns, index=as_index(arms, "arm"), copy=False)
+
+    def select_many(self, n: int, available: Any = None, *, progress: bool = True) -> NDArray[Any]:
+        """The arms of ``n`` calls of `select`: integers if numbered, and else objects.
+
+        An arm can come more than once. Ctrl-C leaves none of the selects pending.
+
+        Examples
+        --------
+        >>> from rlcore.bandits import UCB
+        >>> sorted(UCB(["a", "b"]).select_many(4))
+        ['a', 'a', 'b', 'b']
+        """
+        n = checks.integer("n", n)
+        require_memory(f"{n:,} selects", 8 * n)
+        return self._select_many(n, available, progress)
+
+    def update_many(
+        self,
+        arms: Iterable[Hashable],
+        rewards: ArrayLike,
+        probabilities: ArrayLike | None = None,
+        *,
+        progress: bool = True,
+    ) -> None:
+        """`update` with each row in turn. If any row is bad, none is learned.
+
+        Examples
+        --------
+        >>> from rlcore.bandits import UCB
+        >>> policy = UCB(["a", "b"])
+        >>> policy.update_many(["a", "b", "a"], [1, 0, 0])
+        >>> policy.means
+        array([0.5, 0. ])
+        """
+        columns = aligned({"arms": arms, "rewards": rewards, "probabilities": probabilities})
+        labels = inputs.read_labels("arms", columns["arms"])
+        values = checks.within("rewards", columns["rewards"], self._low, self._high)
+        checks.shape("rewards", values, (len(labels),))
+        chances = None
+        if probabilities is not None:
+            chances = checks.within("probabilities", columns["probabilities"], 0, 1, "(]")
+            checks.shape("probabilities", chances, values.shape)
+        self._update_many(labels, values, chances, progress)
+
+    def probabilities(self, available: Any = None) -> Floats:
+        """Each arm's probability of being the next that `select` gives.
+
+        Examples
+        --------
+        >>> from rlcore.bandits import EpsilonGreedy
+        >>> policy = EpsilonGreedy(2, epsilon=0.1)
+        >>> policy.update_many([0, 1], [0.2, 0.7])
+        >>> policy.probabilities()
+        array([0.05, 0.95])
+        """
+        return self._probabilities(available)
+
+    def add_arm(self, label: Hashable) -> None:
+        """Add an arm with no history, also under the label of one that was removed.
+
+        Examples
+        --------
+        >>> from rlcore.bandits import UCB
+        >>> policy = UCB(["a"])
+        >>> policy.add_arm("b")
+        >>> policy.arms
+        ('a', 'b')
+        """
+        self._add_arm(inputs.read_label("label", label))
+
+    def remove_arm(self, label: Hashable) -> None:
+        """Retire an arm. No other label changes, and late rewards for it are dropped.
+
+        Examples
+        --------
+        >>> from rlcore.bandits import UCB
+        >>> policy = UCB(3)
+        >>> policy.remove_arm(0)
+        >>> policy.arms
+        (1, 2)
+        """
+        self._remove_arm(label)
+
+    def __repr__(self) -> str:
+        settings = "".join(f", {name}={value!r}" for name, value in self._settings.items())
+        with self:
+            records = self._rule.records()
+            counts = f"{records['count'].sum():,} rewards, {records['pending'].sum():,} pending"
+            return f"<{type(self).__name__}: {len(records):,} arms{settings}; {counts}>"
+
+    def _reseed(self, rng: Seed) -> None:
+        with self:
+            self._rule.reseed(rng)
+
+    def _state(self) -> dict[str, Any]:
+        with self:
+            return {
+                "settings": {**self._settings, "reward_range": self._range},
+                "roster": self._roster.state(),
+                "rule": self._rule.state(),
+                "last": (self._last_arm, self._last_probability),
+            }
+
+    @classmethod
+    def _restore(cls, state: dict[str, Any]) -> Self:
+        roster, size = snapshots.read_roster(state["roster"])
+        policy = cls.__new__(cls)
+        # A user's subclass may take other arguments than the built-in class below it.
+        built_in: Any = next(base for base in cls.__mro__ if "_tag" in vars(base))
+        built_in.__init__(policy, 1, **state["settings"], rng=0)
+        rule = type(policy._rule)(size, *policy._settings.values())
+        rule.__setstate__(snapshots.read_rule(state["rule"], size, policy._range is not None))
+        policy._adopt(rule, roster, snapshots.read_last(state["last"], size))
+        return policy
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The third item carries the attributes of a user's subclass.
+        return (*super().__reduce__(), vars(self))

@@ -1,0 +1,210 @@
+"""Regret experiments."""
+
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from rlcore._common import checks
+from rlcore._common.checks import Floats, Integers, Seed
+from rlcore._common.memory import require_memory
+from rlcore.bandits import jobs
+from rlcore.bandits._lanes import Kind, seed_key
+from rlcore.bandits._server import Server
+from rlcore.bandits.arms import Gaussian, RewardTable, Source, World
+from rlcore.bandits.guests import Adversary, Player
+from rlcore.bandits.inputs import MAX_ARMS, MAX_REWARD, Range, require_room
+from rlcore.bandits.policy import Policy
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_CHECKPOINTS = 100
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Simulation:
+    """The result of `simulate`.
+
+    Attributes
+    ----------
+    times : ndarray, shape (checkpoints,)
+        The numbers of rounds after which regret was recorded, ending at the horizon.
+    regret : ndarray, shape (runs, checkpoints)
+        The sum of gap × pulls. Against a table or an adversary, the total of the best fixed
+        arm so far, less the rewards received.
+    realized_regret : ndarray, shape (runs, checkpoints)
+        Rounds × the best mean, less the rewards received. Against a table or an adversary it
+        equals ``regret``.
+    pulls : ndarray, shape (runs, arms)
+        How often each arm was played.
+
+    Examples
+    --------
+    >>> from rlcore.bandits import UCB, Bernoulli
+    >>> simulate(UCB(2), Bernoulli([0, 1]), 2, runs=3)
+    <Simulation: 3 runs of 2 rounds on 2 arms; regret 1 ± 0>
+    """
+
+    times: Integers
+    regret: Floats
+    realized_regret: Floats
+    pulls: Integers
+
+    def __repr__(self) -> str:
+        (runs, n_arms), final = self.pulls.shape, self.regret[:, -1]
+        error = f" ± {final.std(ddof=1) / np.sqrt(runs):.2g}" if runs > 1 else ""
+        return (
+            f"<Simulation: {runs:,} run{'s' * (runs > 1)} of {self.times[-1]:,} rounds "
+            f"on {n_arms:,} arms; regret {final.mean():,.6g}{error}>"
+        )
+
+    def to_frame(self) -> "pd.DataFrame":
+        """The mean regret over the runs and its standard error, by time. It needs pandas."""
+        import pandas as pd
+
+        runs = len(self.regret)
+        error = self.regret.std(0, ddof=1) / np.sqrt(runs) if runs > 1 else np.nan
+        columns = {"regret": self.regret.mean(0), "standard_error": error}
+        return pd.DataFrame(columns, index=pd.Index(self.times, name="time"))
+
+
+def simulate(
+    policy: Policy | Player,
+    arms: Source | Adversary,
+    horizon: int,
+    *,
+    runs: int = 1,
+    delay: int = 0,
+    times: ArrayLike | None = None,
+    rng: Seed = None,
+    executor: Executor | None = None,
+    progress: bool = True,
+) -> Simulation:
+    """Play independent runs of a policy, on all cores, and record their regret.
+
+    Parameters
+    ----------
+    policy : Policy, or any object with ``select()`` and ``update(arm, reward)``
+        Each run starts from a copy whose generators are reseeded, and ``policy`` is left
+        unchanged. Arm i of ``arms`` is ``policy.arms[i]``; your own object numbers its arms.
+    arms : Bernoulli, Gaussian, Beta, RewardTable or callable
+        A callable is an adaptive adversary: given a `History`, it returns a reward for each arm.
+    horizon : int
+        The number of rounds in a run.
+    runs : int
+    delay : int
+        A reward reaches the policy after this many more selects.
+    times : array_like, optional
+        The increasing rounds at which to record regret; the horizon is added if it is missing.
+        By default there are 100, evenly spaced.
+    rng : seed, optional
+        Under one seed, an arm's nth reward in a run is the same for every policy, and the
+        results are the same for any number of threads or workers.
+    executor : concurrent.futures.Executor, optional
+        Plays the runs, on one thread for each task. For Dask, pass ``client.get_executor()``.
+    progress : bool
+        Whether a long call shows a bar.
+
+    Returns
+    -------
+    Simulation
+
+    Examples
+    --------
+    >>> from rlcore.bandits import UCB, Bernoulli
+    >>> arms = Bernoulli([0.3, 0.5, 0.7])
+    >>> sim = simulate(UCB(3), arms, 10_000, runs=20, rng=0)
+    >>> np.allclose(sim.regret[:, -1], sim.pulls @ arms.gaps)
+    True
+    """
+    horizon, runs = checks.integer("horizon", horizon, 1), checks.integer("runs", runs, 1)
+    delay, checkpoints = checks.integer("delay", delay), _read_times(times, horizon)
+    if executor is not None and not isinstance(executor, Executor):
+        raise TypeError(
+            f"executor must be a concurrent.futures.Executor, not {executor!r}; "
+            "for Dask, pass client.get_executor()"
+        )
+    start, limits, scaling = _read_policy(policy)
+    n_arms = _count_arms(policy if start is policy else None, start, arms)
+    if isinstance(arms, Source):
+        _require_range(arms, limits)
+        world, adversary = arms._world(horizon), None
+    else:
+        world, adversary = World(Kind.ADVERSARY, None, None, np.zeros(n_arms)), arms
+    job = jobs.Job(
+        start, limits, scaling, world, adversary, n_arms, checkpoints, delay, seed_key(rng)
+    )
+
+    threads = job.threads(range(runs)) if executor is None else 1
+    require_memory(f"the results of {runs:,} runs", 8 * runs * (2 * len(checkpoints) + n_arms))
+    require_memory(f"a delay of {delay:,}", 24 * threads * min(delay, horizon))
+    require_room(n_arms, threads)
+    if executor is None:
+        regret, earned, pulls = jobs.play(job, range(runs), threads, progress)
+    else:
+        regret, earned, pulls = jobs.distribute(job, range(runs), executor, progress)
+
+    if isinstance(arms, Source):
+        realized = np.subtract(arms._best_totals(checkpoints), earned, out=earned)
+        if isinstance(arms, RewardTable):
+            regret[:] = realized
+    else:
+        realized = regret.copy()
+    return Simulation(checkpoints, regret, realized, pulls)
+
+
+def _read_times(times: ArrayLike | None, horizon: int) -> Integers:
+    if times is None:
+        count = min(horizon, _CHECKPOINTS)
+        steps = np.arange(1, count + 1)
+        return steps * (horizon // count) + steps * (horizon % count) // count
+    rounds = checks.indices("times", times, horizon + 1, 1, low=1)
+    checks.refuse("times", rounds, np.diff(rounds, prepend=0) <= 0, "times must increase")
+    return np.append(rounds[rounds < horizon], horizon)
+
+
+def _read_policy(policy: Any) -> tuple[Any, Range, tuple[float, float]]:
+    """What each run copies, the rewards that it takes, and their offset and scale."""
+    methods = ("select", "update")
+    if isinstance(policy, type) or not all(callable(getattr(policy, m, None)) for m in methods):
+        raise TypeError(f"policy must be an object with select and update, not {policy!r}")
+    if not isinstance(policy, Policy):
+        return policy, (-MAX_REWARD, MAX_REWARD), (0.0, 1.0)
+    limits = (policy._low, policy._high)
+    if any(m in vars(policy) or getattr(type(policy), m) is not vars(Server)[m] for m in methods):
+        return policy, limits, (0.0, 1.0)
+    with policy:
+        rule = policy._rule.reordered(policy._roster.order())
+    return rule, limits, (policy._offset, policy._scale)
+
+
+def _count_arms(own: Any, rule: Any, arms: Any) -> int:
+    expected = len(rule) if own is None else getattr(own, "n_arms", None)
+    if isinstance(arms, Source):
+        if expected is not None and expected != len(arms):
+            raise ValueError(f"the policy has {expected} arms, but arms has {len(arms)}")
+        return len(arms)
+    if isinstance(arms, type) or not callable(arms):
+        raise TypeError(
+            "arms must be Bernoulli(means), Gaussian(means, sd), Beta(a, b), RewardTable(table) "
+            f"or an adversary function, not {type(arms).__name__}"
+        )
+    if expected is None:
+        raise TypeError("to face an adversary, your policy needs an n_arms attribute")
+    return checks.integer("policy.n_arms", expected, 1, MAX_ARMS)
+
+
+def _require_range(arms: Source, limits: Range) -> None:
+    low, high = arms._support
+    if limits[0] <= low and high <= limits[1]:
+        return
+    wanted = f"the policy's reward_range is ({limits[0]:g}, {limits[1]:g})"
+    if isinstance(arms, Gaussian):
+        raise ValueError(
+            f"Gaussian rewards are unbounded, but {wanted}; use GaussianThompson, "
+            "or UCB or EpsilonGreedy with reward_range=None"
+        )
+    raise ValueError(f"arms pays rewards from {low:g} to {high:g}, but {wanted}")
