@@ -14,7 +14,8 @@ from numbers import Real
 
 import numpy as np
 
-from rlcore.model.labels import plain, preview
+from rlcore.model._codebook import plain
+from rlcore.model.labels import preview
 
 cnp.import_array()
 

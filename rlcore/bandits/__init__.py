@@ -1,20 +1,27 @@
 """Multi-armed bandits: policies to serve, regret experiments, and evaluation of logs."""
 
+from rlcore.bandits.adversarial import EXP3, TsallisINF
 from rlcore.bandits.arms import Bernoulli, Beta, Gaussian, RewardTable
 from rlcore.bandits.guests import History
-from rlcore.bandits.index_policies import UCB, EpsilonGreedy
+from rlcore.bandits.index_policies import KLUCB, UCB, EpsilonGreedy
 from rlcore.bandits.policy import Policy
 from rlcore.bandits.simulation import Simulation, simulate
+from rlcore.bandits.thompson import GaussianThompson, Thompson
 
 __all__ = [
+    "EXP3",
+    "KLUCB",
     "UCB",
     "Bernoulli",
     "Beta",
     "EpsilonGreedy",
     "Gaussian",
+    "GaussianThompson",
     "History",
     "Policy",
     "RewardTable",
     "Simulation",
+    "Thompson",
+    "TsallisINF",
     "simulate",
 ]

@@ -6,6 +6,7 @@ try, so an arm's bonus falls while its rewards are on the way.
 
 from rlcore._common import checks
 from rlcore._common.checks import Seed
+from rlcore.bandits._klucb import KLRule
 from rlcore.bandits._ucb import GreedyRule, UCBRule
 from rlcore.bandits.inputs import MAX_REWARD, Arms, Range
 from rlcore.bandits.policy import Policy
@@ -93,3 +94,30 @@ class EpsilonGreedy(Policy, tag="bandits.EpsilonGreedy"):
     def epsilon(self) -> float:
         """The probability of exploring."""
         return float(self._settings["epsilon"])
+
+
+class KLUCB(Policy, tag="bandits.KLUCB"):
+    """Play the largest q with count × KL(mean‖q) ≤ ln t, where KL is Bernoulli's divergence.
+
+    It suits any bounded rewards, and explores far less than `UCB` where they are rare, as
+    clicks are. A select is exact, and costs about the logarithm of the number of arms.
+
+    Parameters
+    ----------
+    arms : int or collection
+        A count, or labels.
+    reward_range : (float, float)
+        The least and the greatest reward, which are scaled to 0 and 1.
+    rng : seed, optional
+        Breaks ties.
+
+    Examples
+    --------
+    >>> policy = KLUCB(3, rng=0)
+    >>> policy.update_many([0, 1, 2], [0.1, 0.9, 0.5])
+    >>> policy.select()
+    1
+    """
+
+    def __init__(self, arms: Arms, *, reward_range: Range = (0, 1), rng: Seed = None) -> None:
+        super().__init__(arms, KLRule, {}, reward_range, rng)

@@ -9,7 +9,8 @@ import numpy as np
 
 from rlcore._common import checks
 from rlcore._common.memory import require_memory
-from rlcore.model.labels import is_missing, is_pandas, plain
+from rlcore.model._codebook import is_missing, plain
+from rlcore.model.labels import is_pandas
 
 Arms: TypeAlias = int | Iterable[Hashable]
 Range: TypeAlias = tuple[float, float]

@@ -63,7 +63,8 @@ class UCB(Policy):
         self.alpha, self.widths = alpha, np.zeros(n_arms)
 
     def scores(self) -> Floats:
-        return self.means + math.sqrt(self.alpha * math.log(self.t)) * self.widths
+        scores: Floats = self.means + math.sqrt(self.alpha * math.log(self.t)) * self.widths
+        return scores
 
     def select(self, available: Any = None) -> int:
         if available is None:
@@ -106,7 +107,7 @@ class Thompson(Policy):
         """Each arm's chance of the best draw, by the trapezoid rule on the log-odds."""
         a, b = 1 + self.sums[:, None], 1 + (self.counts - self.sums)[:, None]
         low, high = special.betaincinv(a, b, 1e-9).max(), 1 - special.betaincinv(b, a, 1e-9).min()
-        odds, step = np.linspace(*special.logit([low, high]), points, retstep=True)
+        odds, step = np.linspace(special.logit(low), special.logit(high), points, retstep=True)
         x = special.expit(odds)
         densities = np.exp(a * np.log(x) + b * np.log1p(-x) - special.betaln(a, b))
         return best_draw(densities, special.betainc(a, b, x), step)
@@ -185,7 +186,8 @@ class TsallisINF(Weighted):
             total = chances.sum()
             if abs(total - 1) < 1e-9:
                 return np.asarray(chances / total)
-            self.gap = max(1.0, self.gap + (math.sqrt(total) - 1) * total / (chances @ roots))
+            step = float((math.sqrt(total) - 1) * total / (chances @ roots))
+            self.gap = max(1.0, self.gap + step)
 
 
 def simulate(policy: Policy, means: ArrayLike, horizon: int, rng: Any = None) -> Floats:
@@ -203,6 +205,6 @@ def evaluate_log(target: Floats, rewards: Floats, logged: Floats) -> tuple[float
     """The self-normalised value, its standard error, and the effective sample size."""
     weights = target / logged
     total = weights.sum()
-    value = weights @ rewards / total
+    value = float(weights @ rewards / total)
     errors = weights * (rewards - value)
-    return value, math.sqrt(errors @ errors) / total, total**2 / (weights @ weights)
+    return value, math.sqrt(errors @ errors) / total, float(total**2 / (weights @ weights))

@@ -1,0 +1,241 @@
+"""The probability that each of some independent draws is the largest: ∫ f_i Π_{j≠i} F_j.
+
+A beta draw is taken as its log-odds, whose density is smooth and log-concave, as a normal one
+is. The integral runs downwards in Gauss-Legendre panels, each as wide as the densities that
+reach it allow, until the product has vanished. F comes from integrating f on the same nodes.
+"""
+
+cimport numpy as cnp
+from libc.math cimport INFINITY, M_PI, exp, fabs, floor, log, log1p, sqrt
+from libc.stdint cimport int64_t, uint64_t
+from libc.string cimport memcpy
+
+from rlcore._common._arrays cimport empty, zeros
+from rlcore._common._platform cimport wide_void
+from rlcore._common._runtime cimport Watch
+
+import numpy as np
+from numpy.polynomial import legendre
+
+from rlcore._common.errors import ConvergenceError
+
+cnp.import_array()
+
+cdef enum:
+    NODES = 16
+
+# On [0, 1]. PARTIAL[j][i] is the weight of node j in the integral from 0 to node i.
+cdef double PLACES[NODES]
+cdef double WEIGHTS[NODES]
+cdef double PARTIAL[NODES][NODES]
+cdef double STIRLING_ERRORS[10]
+
+
+cdef struct Curve:  # all the arms that share one posterior
+    Posterior posterior
+    int64_t arms
+    double constant, top, tail, chance  # `tail` is the mass above the panel
+    double ratios[NODES]  # f / F at the panel's nodes
+
+
+cdef double stirling_error(double x) noexcept nogil:
+    """ln Γ(x), less Stirling's approximation to it, for x >= 1."""
+    cdef double start = x, product = 1, w
+    if x < 10 and x == floor(x) and STIRLING_ERRORS[<int>x] > 0:
+        return STIRLING_ERRORS[<int>x]
+    while x < 10:
+        product *= x
+        x += 1
+    w = 1 / (x * x)
+    w = (1.0 / 12 - w * (1.0 / 360 - w * (1.0 / 1260 - w * (1.0 / 1680 - w / 1188)))) / x
+    if start == x:
+        return w
+    return w + (x - 0.5) * log(x) - (start - 0.5) * log(start) - (x - start) - log(product)
+
+
+cdef double log_peak(double a, double b) noexcept nogil:
+    """The largest log density of the log-odds of Beta(a, b), with no cancellation."""
+    cdef double errors = stirling_error(a + b) - stirling_error(a) - stirling_error(b)
+    return 0.5 * log(a * b / (2 * M_PI * (a + b))) + errors
+
+
+cdef int fill_tables() except -1:
+    global PLACES, WEIGHTS, PARTIAL
+    places, weights = legendre.leggauss(NODES)
+    basis = np.linalg.inv(legendre.legvander(places, NODES - 1))
+    PLACES, WEIGHTS = ((places + 1) / 2).tolist(), (weights / 2).tolist()
+    PARTIAL = (legendre.legval(places, legendre.legint(basis, lbnd=-1)) / 2).tolist()
+    for x in range(1, 10):
+        STIRLING_ERRORS[x] = stirling_error(x)
+    return 0
+
+
+fill_tables()
+
+
+cdef inline double softplus(double y) noexcept nogil:
+    return max(y, 0.0) + log1p(exp(-fabs(y)))
+
+
+cdef void describe(Curve* curve, bint gaussian, double drop) noexcept nogil:
+    """Find the constant of a log density, and a point above which it has fallen by `drop`."""
+    cdef double a = curve.posterior.a, b = curve.posterior.b, peak, y, fall
+    if gaussian:
+        curve.constant, curve.top = -log(b * sqrt(2 * M_PI)), a + b * sqrt(2 * drop)
+        return
+    peak = log_peak(a, b)
+    curve.constant = peak + a * log1p(b / a) + b * log1p(a / b)
+    # One Newton step from the normal approximation. By concavity it lands beyond the point.
+    y = log(a / b) + sqrt(2 * drop * (1 / a + 1 / b))
+    fall = peak - curve.constant + (a + b) * softplus(y) - a * y
+    curve.top = y + (drop - fall) / ((a + b) / (1 + exp(-y)) - a)
+
+
+cdef inline double reach(const Curve* curve, bint gaussian, double y, double growth) noexcept nogil:
+    """The widest panel below y over which a density bends little and grows by e^growth."""
+    cdef double a = curve.posterior.a, b = curve.posterior.b, x
+    if gaussian:
+        return b * min(3.0, growth * b / fabs(y - a))
+    x = 1 / (1 + exp(-y))
+    return min(
+        0.5 * growth, min(3 / sqrt((a + b) * x * (1 - x)), growth / fabs(a - (a + b) * x))
+    )
+
+
+cdef wide_void absorb(
+    Curve* curve, const double* density, double width, double* product
+) noexcept nogil:
+    """Integrate one density over a panel, and multiply its arms' F into the product."""
+    cdef double below[NODES]
+    cdef double mass = 0
+    cdef int i, j
+    cdef int64_t power = curve.arms
+    for i in range(NODES):
+        below[i] = 0
+    for j in range(NODES):
+        mass += WEIGHTS[j] * density[j]
+        for i in range(NODES):
+            below[i] += PARTIAL[j][i] * density[j]
+    for i in range(NODES):
+        below[i] = max(1 - curve.tail - width * below[i], 1e-30)
+        curve.ratios[i] = density[i] / below[i]
+    curve.tail += width * mass
+    while power:
+        for i in range(NODES):
+            product[i] *= below[i] if power & 1 else 1
+            below[i] *= below[i]
+        power >>= 1
+
+
+cdef double panel(
+    Curve* curves, int64_t count, bint gaussian, double y, double width
+) noexcept nogil:
+    """Add the integrals from y - width to y. Returns the product of all F at the last node."""
+    cdef double places[NODES]
+    cdef double rising[NODES]
+    cdef double falling[NODES]
+    cdef double density[NODES]
+    cdef double product[NODES]
+    cdef double a, b
+    cdef int i
+    cdef int64_t k
+    cdef Curve* curve
+    for i in range(NODES):
+        places[i], product[i] = y - width * PLACES[i], 1
+        if not gaussian:
+            rising[i] = softplus(places[i])
+            falling[i] = rising[i] - places[i]
+    for k in range(count):
+        curve = &curves[k]
+        if curve.top > y - width:
+            a, b = curve.posterior.a, curve.posterior.b
+            for i in range(NODES):
+                density[i] = exp(curve.constant - (
+                    0.5 * ((places[i] - a) / b) ** 2 if gaussian else a * falling[i] + b * rising[i]
+                ))
+            absorb(curve, density, width, product)
+    for k in range(count):
+        curve = &curves[k]
+        if curve.top > y - width:
+            for i in range(NODES):
+                curve.chance += width * WEIGHTS[i] * product[i] * curve.ratios[i]
+    return product[NODES - 1]
+
+
+cdef double integrate(
+    Curve* curves, int64_t count, bint gaussian, double fineness, Watch watch
+) noexcept nogil:
+    """Fill in each curve's chance. Returns their sum over the arms, which should be 1."""
+    cdef double y = -INFINITY, product = 1, total = 0, width, growth
+    cdef int64_t k, panels = 0
+    for k in range(count):
+        curves[k].tail = curves[k].chance = 0
+        y = max(y, curves[k].top)
+    # Under 100 panels suffice; the limit only ends a march that rounding has led astray.
+    while product > 1e-10 and panels < 10_000 and not watch.interrupted(100 * count, 0):
+        # The product turns faster than any one density, but not while it is still near 1.
+        width, growth = INFINITY, 10 if product > 1 - 1e-5 else 4
+        for k in range(count):
+            if curves[k].top > y - width:
+                width = min(width, max(
+                    y - curves[k].top,
+                    reach(&curves[k], gaussian, min(y, curves[k].top), growth) / fineness,
+                ))
+        product = panel(curves, count, gaussian, y, width)
+        y -= width
+        panels += 1
+    for k in range(count):
+        total += curves[k].arms * curves[k].chance
+    return total
+
+
+cdef int64_t merge(
+    const Posterior* posteriors, int64_t size, Curve* curves, int64_t* owners
+) except -1:
+    """Make one curve of equal posteriors, through a hash table. Returns the number of curves."""
+    cdef int64_t i, slot, count = 0, bits = 2
+    cdef uint64_t words[2]
+    while 1LL << bits < 2 * size:
+        bits += 1
+    cdef cnp.ndarray block = zeros(1LL << bits, cnp.NPY_INT32)
+    cdef cnp.int32_t* table = <cnp.int32_t*>cnp.PyArray_DATA(block)  # 1 + the curve's number
+    cdef Posterior* held
+    for i in range(size):
+        memcpy(words, &posteriors[i], 16)
+        words[0] = (words[0] ^ (words[0] >> 32)) * 0x9E3779B97F4A7C15ULL + words[1]
+        slot = ((words[0] ^ (words[0] >> 32)) * 0xBF58476D1CE4E5B9ULL) >> (64 - bits)
+        while table[slot]:
+            held = &curves[table[slot] - 1].posterior
+            if held.a == posteriors[i].a and held.b == posteriors[i].b:
+                break
+            slot = (slot + 1) & ((1LL << bits) - 1)
+        else:
+            curves[count].posterior, curves[count].arms = posteriors[i], 0
+            count += 1
+            table[slot] = count
+        owners[i] = table[slot] - 1
+        curves[owners[i]].arms += 1
+    return count
+
+
+cdef int best_draw_chances(
+    const Posterior* posteriors, int64_t size, bint gaussian, double* out
+) except -1:
+    """Normal posteriors must be in units in which the best lie near 0."""
+    cdef cnp.ndarray block = empty(size * (sizeof(Curve) + 8), cnp.NPY_UINT8)
+    cdef int64_t* owners = <int64_t*>cnp.PyArray_DATA(block)
+    cdef Curve* curves = <Curve*>(owners + size)
+    cdef int64_t i, count = merge(posteriors, size, curves, owners)
+    cdef double total = 0, fineness = 1, drop = 22 + log(size)
+    cdef Watch watch = Watch("probabilities", progress=False)
+    for i in range(count):
+        describe(&curves[i], gaussian, drop)
+    with watch:
+        while not fabs(total - 1) < 2e-8 and fineness <= 8 and not watch.stopped:
+            total = integrate(curves, count, gaussian, fineness, watch)
+            fineness *= 2
+    if not fabs(total - 1) < 1e-6:
+        raise ConvergenceError(f"float64 cannot find these probabilities; they sum to {total}")
+    for i in range(size):
+        out[i] = min(curves[owners[i]].chance / total, 1.0)
+    return 0
