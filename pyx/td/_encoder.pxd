@@ -1,0 +1,127 @@
+# How a state, as the user holds it, becomes the features that a learner reads.
+from libc.stdint cimport int64_t
+
+from rlcore._common._platform cimport flat_void
+
+
+cpdef enum Kind:
+    TABLE
+    DENSE
+    SPARSE
+    TILES
+
+
+cdef struct View:
+    # The features of one state.
+    const int64_t* indices  # NULL for a dense vector
+    const double* values  # NULL if all are 1
+    int64_t size
+
+
+cdef struct Batch:
+    # Checked states. Row t runs from offsets[t], or from t * width if there are no offsets.
+    const int64_t* indices
+    const int64_t* offsets
+    const double* values
+    const float* singles  # in place of `values`, for float32 vectors
+    int64_t width
+    int64_t lone  # where `indices` points for one state of a table
+
+
+cdef struct Coder:
+    Kind kind
+    int64_t n_features
+    # For tiles, an axis is cut into `tiles * tilings` slices, and a tile spans `tilings` of them.
+    int64_t n_axes, tilings
+    const double* low
+    const double* stretch  # slices per unit
+    const double* last_slice
+    const int64_t* strides  # of each axis, and then of a whole tiling
+    const int64_t* shifts  # (n_axes, tilings), in slices
+
+
+cdef struct Scratch:
+    # Room for the features of one state.
+    int64_t* indices
+    double* values
+    int64_t* slots  # for merging repeats; NULL if there is no need to
+
+
+cdef class Encoder:
+    cdef Coder coder
+    cdef const double* lowest
+    cdef const double* highest
+    cdef tuple arrays
+
+    cdef object open_one(self, Batch* batch, str name, object state)
+    cdef bint open_plain(self, Batch* batch, object state) noexcept
+    cdef int64_t open_many(self, Batch* batch, tuple states) except -1
+    cdef object open_scratch(self, Scratch* scratch, bint merge)
+
+
+cdef inline flat_void find_tiles(
+    const Coder* coder, const double* point, int64_t* active
+) noexcept nogil:
+    cdef int64_t axis, tiling, place, start, stride, rest, tilings = coder.tilings
+    cdef const int64_t* shifts
+    cdef double position
+    stride = coder.strides[coder.n_axes]
+    for tiling in range(tilings):
+        active[tiling] = tiling * stride
+    for axis in range(coder.n_axes):
+        position = (point[axis] - coder.low[axis]) * coder.stretch[axis]
+        place = <int64_t>min(position, coder.last_slice[axis]) if position > 0 else 0
+        stride, shifts = coder.strides[axis], coder.shifts + axis * tilings
+        start, rest = place // tilings * stride, tilings - place % tilings
+        for tiling in range(tilings):
+            active[tiling] += start + (stride if shifts[tiling] >= rest else 0)
+
+
+cdef inline flat_void merge_repeats(View* x, const Scratch* scratch) noexcept nogil:
+    """List each feature once. A slot counts only if it points back, so none needs clearing."""
+    cdef int64_t k, slot, size = 0
+    cdef bint ascending = True
+    for k in range(1, x.size):
+        ascending &= x.indices[k - 1] < x.indices[k]
+    if ascending:
+        return
+    for k in range(x.size):
+        slot = scratch.slots[x.indices[k]]
+        if slot >= size or scratch.indices[slot] != x.indices[k]:
+            slot = scratch.slots[x.indices[k]] = size
+            scratch.indices[slot], scratch.values[slot] = x.indices[k], 0
+            size += 1
+        scratch.values[slot] += 1 if x.values == NULL else x.values[k]
+    x.indices, x.values, x.size = scratch.indices, scratch.values, size
+
+
+cdef inline flat_void read_state(
+    View* x, const Coder* coder, Kind kind, const Batch* batch, int64_t t, const Scratch* scratch
+) noexcept nogil:
+    """Point `x` at the features of row `t`. Callers fix `kind`, so that the rest folds away."""
+    cdef int64_t k, start = t * batch.width
+    x.indices, x.values, x.size = NULL, NULL, batch.width
+    if kind == TABLE:
+        x.indices, x.size = batch.indices + t, 1
+    elif kind == TILES:
+        find_tiles(coder, batch.values + start, scratch.indices)
+        x.indices, x.size = scratch.indices, coder.tilings
+    elif kind == SPARSE:
+        if batch.offsets != NULL:
+            start = batch.offsets[t]
+            x.size = batch.offsets[t + 1] - start
+        x.indices = batch.indices + start
+        if batch.values != NULL:
+            x.values = batch.values + start
+        if scratch.slots != NULL:
+            merge_repeats(x, scratch)
+    elif batch.singles == NULL:
+        x.values = batch.values + start
+    else:
+        for k in range(x.size):
+            scratch.values[k] = batch.singles[start + k]
+        x.values = scratch.values
+
+
+cdef inline double value_at(const View* x, int64_t k) noexcept nogil:
+    return 1 if x.values == NULL else x.values[k]

@@ -1,0 +1,257 @@
+"""What every learner holds: weights, traces and history."""
+
+import numpy as np
+
+cimport numpy as cnp
+from libc.math cimport isfinite
+from libc.stdint cimport int64_t
+
+from rlcore._common._arrays cimport bools, doubles, empty, longs, zeros
+from rlcore._common._platform cimport flat_void, wide_void
+from rlcore._common._runtime cimport Guarded, Watch
+from rlcore.td._core cimport REPLACING, Core, History, Trace, end_episode, estimate, tune
+from rlcore.td._encoder cimport (
+    DENSE, SPARSE, TABLE, TILES, Batch, Coder, Encoder, Kind, Scratch, View, read_state
+)
+from rlcore.td._lazy cimport Cell, weight_of
+from rlcore.td._schedule cimport AUTOMATIC, Schedule
+
+from rlcore._common import checks
+from rlcore._common.errors import DivergenceError
+
+cnp.import_array()
+
+cdef object NUMPY_TRUE = np.True_, NUMPY_FALSE = np.False_
+cdef tuple PLAIN_NUMBERS = (int, np.float32, np.int64, np.int32)
+cdef double LONGEST_HORIZON = 1e18
+
+
+cdef double checked_number(str name, object value) except? -1:
+    if type(value) in PLAIN_NUMBERS and isfinite(value):
+        return value
+    return checks.real(name, value)
+
+
+cdef bint checked_flag(str name, object value) except -1:
+    if value is NUMPY_FALSE or value is NUMPY_TRUE:
+        return value is NUMPY_TRUE
+    if type(value) in (int, float) and value in (0, 1):
+        return value == 1
+    return value is not None and checks.flags(name, value, 0).item()
+
+
+cdef object aligned_zeros(int64_t size):
+    """Zeros that start on a cache line, so that no cell or vector load straddles two."""
+    array = zeros(size + 7, cnp.NPY_FLOAT64)
+    cdef int64_t start = -(<size_t>cnp.PyArray_DATA(array) >> 3) & 7
+    return array[start:start + size]
+
+
+cdef Schedule as_schedule(tuple numbers):
+    cdef Schedule schedule
+    schedule.rule, schedule.scale, schedule.offset, schedule.power = numbers
+    schedule.linear, schedule.root, schedule.least = 0, 0, 1
+    return schedule
+
+
+cdef inline flat_void estimate_rows(
+    const Core* core, const Coder* coder, Kind kind, const Batch* batch, const Scratch* scratch,
+    int64_t start, int64_t stop, double* out,
+) noexcept nogil:
+    cdef View x
+    cdef int64_t t, action
+    for t in range(start, stop):
+        read_state(&x, coder, kind, batch, t, scratch)
+        for action in range(core.n_actions):
+            out[t * core.n_actions + action] = estimate(core, kind, &x, action)
+
+
+cdef wide_void estimate_all(
+    const Core* shared, const Coder* coder, const Batch* batch, Scratch scratch,
+    int64_t start, int64_t stop, double* out,
+) noexcept nogil:
+    cdef Core core = shared[0]
+    scratch.slots = NULL
+    if coder.kind == TABLE:
+        estimate_rows(&core, coder, TABLE, batch, &scratch, start, stop, out)
+    elif coder.kind == DENSE:
+        estimate_rows(&core, coder, DENSE, batch, &scratch, start, stop, out)
+    elif coder.kind == SPARSE:
+        estimate_rows(&core, coder, SPARSE, batch, &scratch, start, stop, out)
+    else:
+        estimate_rows(&core, coder, TILES, batch, &scratch, start, stop, out)
+
+
+cdef class Learner(Guarded):
+    """The compiled base of `TDLambda` and the agents, which check what they pass to it."""
+
+    def _setup(
+        self, Encoder encoder not None, int64_t n_actions, double discount, bint average,
+        double lam, Trace trace, bint offline, tuple schedule, tuple gain_schedule, weights,
+    ):
+        cdef Core* core = &self.core
+        cdef int64_t size = encoder.coder.n_features * n_actions
+        if self.encoder is not None or size == 0:
+            raise TypeError("a learner is set up once, from a complete features object")
+        core.n_features, core.n_actions = encoder.coder.n_features, n_actions
+        core.discount, core.average, core.lam, core.decay = discount, average, lam, discount * lam
+        core.trace, core.traced, core.offline = trace, core.decay > 0, offline
+        core.schedule, core.gain_schedule = as_schedule(schedule), as_schedule(gain_schedule)
+        core.lazy.scale = 1
+        core.history.horizon = min(1 / (1 - discount), LONGEST_HORIZON)
+        self.coder = encoder.coder
+        if self.coder.kind == TABLE:
+            core.history.first_peak = core.history.peak = 1
+
+        cdef bint merge = trace == REPLACING or core.schedule.rule == AUTOMATIC
+        self.room = [
+            encoder.open_scratch(&self.scratch, merge),
+            encoder.open_scratch(&self.next_scratch, merge),
+        ]
+        arrays = self.arrays = {}
+        if self.coder.kind == DENSE:
+            for name in ("weights", "traces", "frozen")[:2 + offline]:
+                arrays[name] = aligned_zeros(size).reshape(n_actions, -1).T
+            core.weights = doubles(arrays["weights"].T, size)
+            core.traces = doubles(arrays["traces"].T, size)
+            core.frozen = doubles(arrays["frozen"].T, size) if offline else NULL
+        else:
+            cells = aligned_zeros(4 * size).reshape(-1, n_actions, 4)
+            arrays.update(zip(("weights", "traces", "marks", "visits"), cells.transpose(2, 0, 1)))
+            self.room.append(empty(size + 1, cnp.NPY_INT64))
+            core.lazy.cells = <Cell*>doubles(cells, 4 * size)
+            core.lazy.live = longs(self.room[2], size + 1)
+            if offline:
+                arrays["frozen"] = np.zeros((core.n_features, n_actions))
+                self.room += [empty(size, cnp.NPY_INT64), zeros(size, cnp.NPY_BOOL)]
+                core.frozen = doubles(arrays["frozen"], size)
+                core.changed, core.is_changed = longs(self.room[3], size), bools(self.room[4], size)
+        if weights is not None:
+            for name in ("weights", "frozen")[:1 + offline]:
+                arrays[name][:] = weights
+            core.history.initial_norm = np.abs(weights).max() * np.sqrt(core.n_features)
+        if core.schedule.rule == AUTOMATIC:
+            tune(core, self.coder.kind)
+        self.encoder = encoder
+
+    cdef Encoder reader(self):
+        if self.encoder is None:
+            raise TypeError(f"this {type(self).__name__} was never initialised")
+        return self.encoder
+
+    cdef int refuse_step(self, double error) except -1:
+        raise DivergenceError(
+            f"the weights have diverged: after {self.core.history.steps:,} steps the TD error is "
+            f"{error:.3g}, and the largest reward is {self.core.history.largest_reward:.3g}. "
+            "Lower step_size or lam; with features other than a table, also check that the "
+            "steps follow the policy whose values are learned"
+        )
+
+    cdef int refuse_ending(self) except -1:
+        raise ValueError(
+            "terminated is set, but a process that ends has no long-run average to learn; "
+            "use discount=1 for its total, or truncated for a run that was only cut off"
+        )
+
+    @property
+    def steps(self):
+        """How many steps have been learned from."""
+        self.wait()
+        return self.core.history.steps
+
+    @property
+    def gain(self):
+        """The estimate of the long-run average per step, with ``discount="average"``."""
+        if not self.core.average:
+            raise AttributeError('gain is learned only with discount="average"')
+        self.wait()
+        return self.core.history.gain
+
+    def reset_traces(self):
+        """End the episode here, as ``truncated`` would have: later errors do not flow back."""
+        self.reader()
+        self.wait()
+        end_episode(&self.core, self.coder.kind, False)
+
+    def _weights(self):
+        """A copy of the weights, as (features, actions)."""
+        cdef const Core* core = &self.core
+        cdef int64_t k, index
+        self.reader()
+        with self:
+            result = self.arrays["frozen" if core.offline else "weights"].copy()
+            weights = doubles(result, core.n_features * core.n_actions)
+            for k in range(0 if core.offline else core.lazy.n_live):
+                index = core.lazy.live[k]
+                weights[index] = weight_of(&core.lazy, core.lazy.cells + index)
+        return result
+
+    def _estimates(self, states):
+        """The estimates for checked states, end to end: one for each action of each state."""
+        cdef Batch batch
+        cdef int64_t start = 0, stop, n = self.reader().open_many(&batch, <tuple?>states[:])
+        cdef double cost = 2.0 * self.core.n_actions * (1 + batch.width + self.coder.tilings)
+        cdef int64_t stride = steps_per_poll(cost)
+        result = empty(n * self.core.n_actions, cnp.NPY_FLOAT64)
+        cdef double* out = doubles(result, n * self.core.n_actions)
+        if n <= stride:
+            self.wait()
+            estimate_all(&self.core, &self.coder, &batch, self.scratch, 0, n, out)
+            return result
+        cdef Watch watch = Watch("predicting", n, False)
+        with self, watch, nogil:
+            while start < n and not watch.interrupted(200_000, start):
+                stop = min(start + stride, n)
+                estimate_all(&self.core, &self.coder, &batch, self.scratch, start, stop, out)
+                start = stop
+        return result
+
+    def _plain_estimates(self, state):
+        """The estimates for one state that needs no conversion; otherwise None."""
+        cdef Batch batch
+        # A flat array of one entry may be a batch of one.
+        if not self.reader().open_plain(&batch, state) or (batch.values and batch.width == 1):
+            return None
+        result = empty(self.core.n_actions, cnp.NPY_FLOAT64)
+        cdef double* out = doubles(result, self.core.n_actions)
+        self.wait()
+        estimate_all(&self.core, &self.coder, &batch, self.scratch, 0, 1, out)
+        return result
+
+    def _snapshot(self):
+        """Everything that learning has changed. The caller holds the learner."""
+        return {
+            "history": self.core.history,
+            "scale": self.core.lazy.scale,
+            "total": self.core.lazy.total,
+            # Most arrays are all zeros under most settings.
+            "arrays": {name: array.copy() for name, array in self.arrays.items() if array.any()},
+        }
+
+    def _resume(self, snapshot):
+        """Go back to a snapshot, which may come from a file. The caller holds the learner."""
+        cdef Core* core = &self.core
+        for name, value in snapshot["history"].items():
+            checks.real(name, value, -np.inf if name in ("gain", "bootstrap") else 0)
+        cdef History history = snapshot["history"]
+        checks.real("horizon", history.horizon, 0.5)
+        checks.integer("steps", history.steps, history.terminations)
+        core.lazy.scale = checks.real("scale", snapshot["scale"], 1e-3, 1)
+        core.lazy.total = checks.real("total", snapshot["total"])
+        for name, array in self.arrays.items():
+            if (saved := snapshot["arrays"].get(name)) is not None:
+                saved = checks.within(name, saved, 0 if name == "visits" else -np.inf)
+                checks.shape(name, saved, array.shape)
+            array[:] = 0 if saved is None else saved
+        core.history = history
+        if core.schedule.rule == AUTOMATIC:
+            tune(core, self.coder.kind)
+        if self.coder.kind == DENSE:
+            return
+        is_live = (self.arrays["traces"] != 0).ravel()
+        core.lazy.n_live = np.count_nonzero(is_live)
+        self.room[2][:core.lazy.n_live] = np.flatnonzero(is_live)
+        if core.offline:
+            self.room[4][:] = is_live | (self.arrays["frozen"] != self.arrays["weights"]).ravel()
+            core.n_changed = np.count_nonzero(self.room[4])
+            self.room[3][:core.n_changed] = np.flatnonzero(self.room[4])

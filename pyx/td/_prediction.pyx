@@ -1,0 +1,203 @@
+"""TD(λ) over a stream of steps."""
+
+cimport numpy as cnp
+from libc.stdint cimport int64_t, uint8_t
+from libc.string cimport memcpy
+
+from rlcore._common._arrays cimport bools, doubles
+from rlcore._common._platform cimport flat_int, flat_void, prefetch, unlikely, wide_int
+from rlcore._common._runtime cimport Watch
+from rlcore.td._core cimport ACCUMULATING, Core, admit, advance, end_episode, estimate
+from rlcore.td._encoder cimport (
+    DENSE, SPARSE, TABLE, TILES, Batch, Coder, Encoder, Kind, Scratch, View, read_state
+)
+from rlcore.td._learner cimport Learner, as_flag, as_number, steps_per_poll
+from rlcore.td._schedule cimport AUTOMATIC, CONSTANT
+
+cnp.import_array()
+
+
+cdef struct Steps:
+    int64_t n
+    Batch states, next_states
+    const double* rewards
+    const uint8_t* terminated
+    const uint8_t* truncated
+    const Coder* coder
+    const Scratch* scratch
+    const Scratch* next_scratch
+    double error  # of the last step that was tried
+
+
+cdef inline flat_void fetch_ahead(
+    const Core* core, Kind kind, const Batch* batch, int64_t t, int64_t n
+) noexcept nogil:
+    """Ask for the memory that a later step will read."""
+    cdef Scratch none = Scratch(NULL, NULL, NULL)
+    cdef View x
+    cdef int64_t k
+    if kind == TABLE and t + 12 < n:
+        prefetch(core.lazy.cells + batch.indices[t + 12])
+    elif kind == SPARSE and t + 2 < n:
+        read_state(&x, NULL, SPARSE, batch, t + 2, &none)
+        for k in range(x.size):
+            prefetch(core.lazy.cells + x.indices[k])
+
+
+cdef inline flat_int follow(
+    Core* core, Kind kind, Steps* shared, int64_t start, int64_t stop
+) noexcept nogil:
+    """Learn from these steps. Returns `stop`, or the first step that was not admitted."""
+    cdef Steps steps = shared[0]
+    cdef View x, following
+    cdef int64_t t = start
+    cdef double value, bootstrap, target, error = 0
+    cdef bint terminated
+    core.n_actions = 1
+    while t < stop:
+        fetch_ahead(core, kind, &steps.states, t, steps.n)
+        fetch_ahead(core, kind, &steps.next_states, t, steps.n)
+        terminated = steps.terminated[t]
+        read_state(&x, steps.coder, kind, &steps.states, t, steps.scratch)
+        value = estimate(core, kind, &x, 0)
+        following, bootstrap = x, 0
+        if not terminated:
+            read_state(&following, steps.coder, kind, &steps.next_states, t, steps.next_scratch)
+            bootstrap = estimate(core, kind, &following, 0)
+        target = steps.rewards[t] - core.history.gain if core.average else steps.rewards[t]
+        error = (target - value) + core.discount * bootstrap
+        if unlikely(not admit(core, kind, &x, &following, steps.rewards[t], error)):
+            break
+        advance(
+            core, kind, &x, 0, error,
+            value - core.history.bootstrap if core.history.episode_steps else 0,
+        )
+        core.history.bootstrap = bootstrap
+        if unlikely(terminated | steps.truncated[t]):
+            end_episode(core, kind, terminated)
+        t += 1
+    shared.error = error
+    return t
+
+
+cdef int64_t follow_table(Core* shared, Steps* steps, int64_t start, int64_t stop) noexcept nogil:
+    cdef Core core = shared[0]
+    cdef bint usual = core.traced and core.trace == ACCUMULATING
+    usual = usual and not (core.average or core.offline)
+    # Each call is compiled for the settings that its branch implies.
+    if usual and core.schedule.rule == CONSTANT:
+        core.traced, core.trace, core.average, core.offline = True, ACCUMULATING, False, False
+        stop = follow(&core, TABLE, steps, start, stop)
+    elif usual and core.schedule.rule == AUTOMATIC:
+        core.traced, core.trace, core.average, core.offline = True, ACCUMULATING, False, False
+        stop = follow(&core, TABLE, steps, start, stop)
+    elif not (core.traced or core.offline):
+        core.traced, core.offline = False, False
+        stop = follow(&core, TABLE, steps, start, stop)
+    else:
+        stop = follow(&core, TABLE, steps, start, stop)
+    shared[0] = core
+    return stop
+
+
+cdef wide_int follow_vectors(
+    Core* shared, Steps* steps, int64_t start, int64_t stop
+) noexcept nogil:
+    cdef Core core = shared[0]
+    stop = follow(&core, DENSE, steps, start, stop)
+    shared[0] = core
+    return stop
+
+
+cdef int64_t follow_any(Core* shared, Steps* steps, int64_t start, int64_t stop) noexcept nogil:
+    if steps.coder.kind == TABLE:
+        return follow_table(shared, steps, start, stop)
+    if steps.coder.kind == DENSE:
+        return follow_vectors(shared, steps, start, stop)
+    cdef Core core = shared[0]
+    if steps.coder.kind == SPARSE:
+        stop = follow(&core, SPARSE, steps, start, stop)
+    else:
+        stop = follow(&core, TILES, steps, start, stop)
+    shared[0] = core
+    return stop
+
+
+cdef class Predictor(Learner):
+    """The compiled half of `TDLambda`."""
+
+    cdef inline void open_steps(self, Steps* steps, int64_t n) noexcept:
+        steps.n, steps.coder = n, &self.coder
+        steps.scratch, steps.next_scratch = &self.scratch, &self.next_scratch
+
+    def update(self, state, reward, next_state, terminated=False, truncated=False):
+        """Learn from one step.
+
+        Parameters
+        ----------
+        state, next_state
+            In the form that the features take. ``next_state`` is not read if ``terminated``.
+        reward : float
+            What the step paid, or cost.
+        terminated : bool
+            The process ended: nothing more is earned, and the trace ends.
+        truncated : bool
+            The episode was cut off: ``next_state`` keeps its value, and the trace ends.
+
+        Returns
+        -------
+        float
+            The TD error, ``reward + discount * value(next_state) - value(state)``.
+
+        Examples
+        --------
+        >>> from rlcore import td
+        >>> td.TDLambda(td.Tabular(2), discount=0.9).update(0, 5.0, 1)
+        5.0
+        """
+        cdef Encoder encoder = self.reader()
+        cdef Steps steps
+        cdef double paid = as_number("reward", reward)
+        cdef uint8_t ended = as_flag("terminated", terminated)
+        cdef uint8_t cut = as_flag("truncated", truncated)
+        _state = encoder.open_one(&steps.states, "state", state)
+        if not ended:
+            _next_state = encoder.open_one(&steps.next_states, "next_state", next_state)
+        elif self.core.average:
+            self.refuse_ending()
+        self.open_steps(&steps, 1)
+        steps.rewards, steps.terminated, steps.truncated = &paid, &ended, &cut
+        self.wait()
+        if follow_any(&self.core, &steps, 0, 1) == 0:
+            self.refuse_step(steps.error)
+        return steps.error
+
+    def _learn(self, states, rewards, next_states, terminated, truncated, bint progress):
+        """Learn from checked steps. The caller holds the learner."""
+        cdef Encoder encoder = self.reader()
+        cdef Steps steps
+        cdef int64_t done = 0, stop = 0, n = encoder.open_many(&steps.states, <tuple?>states[:])
+        encoder.open_many(&steps.next_states, <tuple?>next_states[:])
+        self.open_steps(&steps, n)
+        steps.rewards = doubles(rewards, n)
+        steps.terminated, steps.truncated = bools(terminated, n), bools(truncated, n)
+        if self.core.average and terminated.any():
+            self.refuse_ending()
+        cdef int64_t stride = steps_per_poll(10.0 * (1 + steps.states.width + self.coder.tilings))
+        cdef Watch watch = Watch("learning", n, progress)
+        with watch, nogil:
+            while done == stop < n and not watch.interrupted(200_000 * (done > 0), done):
+                stop = min(done + stride, n)
+                done = follow_any(&self.core, &steps, done, stop)
+        if done < n:
+            self.refuse_step(steps.error)
+
+    def _checkpoint(self):
+        """A quick copy of a learner of dense features, for `_roll_back`."""
+        return (<char*>&self.core)[:sizeof(Core)], [array.copy() for array in self.arrays.values()]
+
+    def _roll_back(self, tuple checkpoint not None):
+        cdef bytes core = checkpoint[0]
+        memcpy(&self.core, <char*>core, sizeof(Core))
+        for array, saved in zip(self.arrays.values(), checkpoint[1]):
+            array[:] = saved

@@ -1,0 +1,29 @@
+# Step sizes.
+from libc.math cimport pow, sqrt
+
+from rlcore._common._platform cimport flat_double
+
+
+cdef enum Rule:
+    CONSTANT
+    ROBBINS_MONRO
+    AUTOMATIC
+
+
+cdef struct Schedule:
+    Rule rule
+    double scale, offset, power
+    double linear, root, least  # for AUTOMATIC; see `step_size`
+
+
+cdef inline flat_double step_size(const Schedule* schedule, double n) noexcept nogil:
+    """The size of the step that follows `n` earlier ones."""
+    if schedule.rule == CONSTANT:
+        return schedule.scale
+    if schedule.rule == AUTOMATIC:
+        return schedule.scale / max(
+            1 + n * schedule.linear + sqrt(n) * schedule.root, schedule.least
+        )
+    if schedule.power == 1:
+        return schedule.scale / (schedule.offset + n + 1)
+    return schedule.scale * pow(schedule.offset + n + 1, -schedule.power)

@@ -1,0 +1,163 @@
+"""What `TDLambda` and the agents share: settings, checks of a stream, and storage."""
+
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple, Self, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from rlcore._common import checks
+from rlcore._common.checks import Flags, Floats
+from rlcore._common.memory import require_memory
+from rlcore._common.storage import Storable
+from rlcore.model.labels import aligned
+from rlcore.td._features import Features, States, check_features
+from rlcore.td._learner import Learner
+from rlcore.td._step_sizes import RobbinsMonro, StepSize, as_schedule, check_step_size
+
+Discount: TypeAlias = float | Literal["average"]
+
+# In the order of the kernels' `Trace`.
+_TRACES = ("accumulating", "replacing", "true_online")
+_GAIN_STEP = RobbinsMonro(power=0.75)
+
+
+class Stream(NamedTuple):
+    """Checked steps."""
+
+    states: States
+    rewards: Floats
+    next_states: States
+    terminated: Flags
+    truncated: Flags
+
+
+def read_stream(features: Features, read: Callable[[str, Any], States], *columns: Any) -> Stream:
+    """Check the columns of a `Stream`. The next state of a terminated step may be anything."""
+    given = aligned(dict(zip(Stream._fields, columns, strict=True)))
+    rewards = checks.floats("rewards", given["rewards"], 1)
+    terminated, truncated = (
+        np.zeros(len(rewards), bool) if given[name] is None else checks.flags(name, given[name], 1)
+        for name in ("terminated", "truncated")
+    )
+    states = read("states", given["states"])
+    lengths = {"states": states.n, "terminated": len(terminated), "truncated": len(truncated)}
+    try:
+        next_states = read("next_states", given["next_states"])
+    except (TypeError, ValueError):
+        next_states = None
+    if next_states is None:
+        next_states = read("next_states", features._blanked(given["next_states"], terminated))
+    for name, length in (*lengths.items(), ("next_states", next_states.n)):
+        if length != len(rewards):
+            raise ValueError(f"{name} has {length} steps, but rewards has {len(rewards)}")
+    return Stream(states, rewards, next_states, terminated, truncated)
+
+
+class Linear(Storable, Learner):
+    """A learner whose estimates are linear in its features."""
+
+    _settings: dict[str, Any]
+
+    def _configure(
+        self,
+        features: Features,
+        n_actions: int | None,
+        *,
+        discount: Discount,
+        lam: float,
+        step_size: StepSize,
+        gain_step_size: StepSize,
+        initial_weights: ArrayLike | None,
+        trace: str,
+        offline: bool = False,
+    ) -> None:
+        shape = (check_features(features).n_features, n_actions or 1)
+        if average := isinstance(discount, str):
+            checks.choice("discount", discount, ["average"])
+        else:
+            discount = checks.real("discount", discount, 0, 1)
+        lam = checks.real("lam", lam, 0, 1)
+        if average and lam == 1:
+            raise ValueError(
+                'lam must be below 1 with discount="average": a trace that never decays gives '
+                "every state the same errors, so there is no bias to converge to"
+            )
+        step_size = check_step_size("step_size", step_size)
+        gain_step_size = check_step_size("gain_step_size", gain_step_size)
+        if gain_step_size is not None and not average:
+            raise ValueError('gain_step_size applies only with discount="average"')
+        trace = checks.choice("trace", trace, _TRACES)
+        if offline and trace == "true_online":
+            raise ValueError('offline=True needs trace="accumulating" or trace="replacing"')
+        require_memory(f"a learner of {shape[0] * shape[1]:,} weights", 40 * shape[0] * shape[1])
+        weights = None
+        if initial_weights is not None:
+            weights = checks.within("initial_weights", initial_weights, -1e150, 1e150)
+            if weights.ndim:
+                checks.shape("initial_weights", weights, shape if n_actions else shape[:1])
+                weights = weights.reshape(shape)
+        self._setup(
+            features,
+            shape[1],
+            1.0 if isinstance(discount, str) else discount,
+            average,
+            lam,
+            _TRACES.index(trace),
+            offline,
+            as_schedule(step_size),
+            as_schedule(gain_step_size or _GAIN_STEP),
+            weights,
+        )
+        self._settings = {
+            "features": features,
+            "discount": discount,
+            "lam": lam,
+            "step_size": step_size,
+            "gain_step_size": gain_step_size,
+            "trace": trace,
+        }
+
+    @property
+    def features(self) -> Features:
+        """The features object."""
+        features: Features = self._settings["features"]
+        return features
+
+    @property
+    def discount(self) -> Discount:
+        """The discount, or ``"average"``."""
+        discount: Discount = self._settings["discount"]
+        return discount
+
+    @property
+    def lam(self) -> float:
+        """The λ of TD(λ)."""
+        return float(self._settings["lam"])
+
+    @property
+    def step_size(self) -> StepSize:
+        """The step size, or None for the default."""
+        step_size: StepSize = self._settings["step_size"]
+        return step_size
+
+    def _state(self) -> dict[str, Any]:
+        with self:
+            return {"settings": self._settings, "learned": self._snapshot()}
+
+    @classmethod
+    def _restore(cls, state: dict[str, Any]) -> Self:
+        learner = cls(**state["settings"])
+        learner._resume(state["learned"])
+        return learner
+
+    def _describe(self, *parts: str) -> str:
+        usual = {"lam": 0, "trace": _TRACES[0], "offline": False}
+        settings = [
+            f"{name}={value!r}"
+            for name, value in self._settings.items()
+            if name != "features" and value is not None and value != usual.get(name)
+        ]
+        gain = f", gain {self.gain:.6g}" if self.discount == "average" else ""
+        listed = ", ".join([repr(self.features), *settings, *parts])
+        return f"{type(self).__name__}({listed}; {self.steps:,} steps{gain})"

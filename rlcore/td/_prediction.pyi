@@ -1,0 +1,28 @@
+from typing import Any, SupportsFloat
+
+import numpy as np
+
+from rlcore._common.checks import Flags, Floats
+from rlcore.td._features import States
+from rlcore.td._learner import Learner
+
+class Predictor(Learner):
+    def update(
+        self,
+        state: Any,
+        reward: SupportsFloat,
+        next_state: Any,
+        terminated: bool | np.bool_ = False,
+        truncated: bool | np.bool_ = False,
+    ) -> float: ...
+    def _learn(
+        self,
+        states: States,
+        rewards: Floats,
+        next_states: States,
+        terminated: Flags,
+        truncated: Flags,
+        progress: bool,
+    ) -> None: ...
+    def _checkpoint(self) -> Any: ...
+    def _roll_back(self, checkpoint: Any) -> None: ...
