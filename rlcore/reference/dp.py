@@ -76,7 +76,7 @@ def _resolve(matrix: Any, weight: float, right: Floats) -> Floats:
 
 def _bordered(matrix: Any) -> Any:
     """I - P with ones in its first column: with bias[0] = 0, that unknown can be the gain."""
-    columns = [np.ones((matrix.shape[0], 1)), (_identity(matrix) - matrix)[:, 1:]]
+    columns: list[Any] = [np.ones((matrix.shape[0], 1)), (_identity(matrix) - matrix)[:, 1:]]
     return sp.hstack(columns, "csc") if sp.issparse(matrix) else np.hstack(columns)
 
 

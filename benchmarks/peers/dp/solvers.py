@@ -9,6 +9,7 @@ values(model, result, workload)     the gains or values (of the first step), as 
 """
 
 import itertools
+from functools import cache
 
 import numpy as np
 import scipy.sparse as sp
@@ -161,6 +162,8 @@ class Storm(Solver):
     def choices(self, workload, arrays):
         if workload.criterion == "finite":
             return [[]]
+        if workload.criterion == "average":
+            return [[{"form": "native", "aperiodic": factor} for factor in (0.01, 0.125, 0.5)]]
         forms = ["stop", "native"] if workload.criterion == "discounted" else ["native"]
         return [list(self.METHODS), [{"form": form} for form in forms]]
 
@@ -217,7 +220,19 @@ class Storm(Solver):
         builder.add_next_values(*(column.tolist() for column in columns))
         return builder.build()
 
-    def solve(self, model, workload, tol, method, linear=None):
+    @staticmethod
+    @cache
+    def _average_environment(tol, aperiodic):
+        """These options exist only on Storm's command line, which a process may give once."""
+        from stormpy import developer
+
+        developer.set_from_exploded_string(
+            f"--lra:absolute --lra:precision {tol} --lra:aperiodicfactor {aperiodic}".split()
+        )
+        return developer.EnvironmentBuilder.build_environment()
+
+    @staticmethod
+    def _environment(tol, method, linear=None):
         import stormpy
         from stormpy import environments
 
@@ -230,7 +245,13 @@ class Storm(Solver):
             part.precision = stormpy.Rational(tol)
             part.relative_termination_criterion = False
             part.maximal_number_of_iterations = NO_CAP
-        return stormpy.model_checking(model[0], model[1], environment=environment)
+        return environment
+
+    def solve(self, model, workload, **setting):
+        import stormpy
+
+        make = self._average_environment if workload.criterion == "average" else self._environment
+        return stormpy.model_checking(model[0], model[1], environment=make(**setting))
 
     def values(self, model, result, workload):
         *_, offset, n_states = model
