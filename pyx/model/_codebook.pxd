@@ -1,5 +1,5 @@
 cimport cython
-from cpython.object cimport Py_EQ, PyObject, PyObject_Hash, PyObject_RichCompareBool
+from cpython.object cimport Py_EQ, PyObject, PyObject_RichCompareBool
 from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_GET_SIZE
 from libc.stdint cimport int32_t, uint32_t, uint64_t
 
@@ -16,7 +16,7 @@ cdef inline uint32_t tag_of(uint64_t word) noexcept nogil:
 
 
 cdef inline bint same(PyObject* a, PyObject* b) except -1:
-    """Python's equality, without a call for tuples of shared objects such as small integers."""
+    """Python's equality, with the loop over a tuple inlined."""
     if a == b:
         return True
     if type(<object>a) is not tuple or type(<object>b) is not tuple:
@@ -28,7 +28,7 @@ cdef inline bint same(PyObject* a, PyObject* b) except -1:
         return False
     for i in range(n):
         left, right = PyTuple_GET_ITEM(<object>a, i), PyTuple_GET_ITEM(<object>b, i)
-        if left != right and not PyObject_RichCompareBool(<object>left, <object>right, Py_EQ):
+        if left != right and not <object>left == <object>right:
             return False
     return True
 
@@ -45,6 +45,7 @@ cdef class Codebook:
     cdef int32_t add(self, label, uint32_t tag, Slot* slot) except -1
 
     cdef inline int32_t find(self, label, uint32_t tag) except -1:
+        """The label's number, which is the next unused one if the label is new."""
         cdef uint32_t place = tag >> self.shift
         cdef Slot* slot = self.slots + place
         while slot.label != NULL:
@@ -53,7 +54,3 @@ cdef class Codebook:
             place = (place + 1) & self.mask
             slot = self.slots + place
         return self.add(label, tag, slot)
-
-    cdef inline int32_t number(self, label) except -1:
-        """The label's number, which is the next unused one if the label is new."""
-        return self.find(label, tag_of(PyObject_Hash(label)))

@@ -3,11 +3,12 @@
 cimport cython
 cimport numpy as cnp
 from cpython.exc cimport PyErr_CheckSignals
+from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.object cimport PyObject, PyObject_Hash
-from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
+from libc.stdint cimport INT64_MAX, INT64_MIN, int32_t, int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcmp, memcpy
 
-from rlcore._common._arrays cimport data_of, empty, ints, zeros
+from rlcore._common._arrays cimport data_of, empty, ints, longs, zeros
 from rlcore._common._platform cimport prefetch, unlikely
 
 import numpy as np
@@ -18,6 +19,7 @@ cdef enum:
     BATCH = 64  # look-ups whose cache misses overlap
     FIRST_BITS = 6
     MAX_BITS = 31
+    ROOMY = 1 << 19  # slots
 
 cdef struct Cell:
     uint64_t digest
@@ -99,7 +101,8 @@ cdef class Codebook:
         label = plain(label)
         self.labels.append(label)
         slot[0] = Slot(<PyObject*>label, tag, number)
-        if 2 * <int64_t>number > self.mask:
+        # A sparse table seldom probes twice, which is worth the room while it fits in cache.
+        if (4 if self.mask < ROOMY else 2) * <int64_t>number > self.mask:
             self.resize(33 - self.shift)
         return number
 
@@ -216,6 +219,49 @@ def encode_bytes(cnp.ndarray column not None):
         start += size
         PyErr_CheckSignals()
     return result, first_array[:count]
+
+
+cdef inline bint read_integer(item, int64_t* value) except -1:
+    cdef int overflow
+    if type(item) is not int:
+        return False
+    value[0] = PyLong_AsLongLongAndOverflow(item, &overflow)
+    return not overflow
+
+
+def sort_keys(list labels not None):
+    """Integers that sort as the labels do, if those are integers or like tuples of them."""
+    cdef Py_ssize_t i, j, n = len(labels)
+    cdef Py_ssize_t width = len(labels[0]) if n and type(labels[0]) is tuple else 0
+    key_array, part_array = zeros(n, cnp.NPY_INT64), empty(n, cnp.NPY_INT64)
+    cdef int64_t* keys = longs(key_array, n)
+    cdef int64_t* parts = longs(part_array, n)
+    cdef int64_t low, high
+    cdef double room = 2.0 ** 62
+    for j in range(max(width, 1)):
+        low, high = INT64_MAX, INT64_MIN
+        for i in range(n):
+            label = labels[i]
+            if width:
+                if type(label) is not tuple or len(<tuple>label) != width:
+                    return None
+                label = (<tuple>label)[j]
+            if not read_integer(label, parts + i):
+                return None
+            low, high = min(low, parts[i]), max(high, parts[i])
+        room /= <double>(<uint64_t>high - <uint64_t>low) + 1
+        if room < 1:
+            return None
+        for i in range(n):
+            keys[i] = keys[i] * (high - low + 1) + (parts[i] - low)
+    return key_array
+
+
+def take(list labels not None, order not None):
+    """The labels at these places, as a tuple."""
+    cdef Py_ssize_t i, n = len(order)
+    cdef const int64_t* places = longs(order, n)
+    return tuple([labels[places[i]] for i in range(n)])
 
 
 def renumber(numbers not None, new_numbers not None):

@@ -2,14 +2,18 @@
 
 cimport cython
 cimport numpy as cnp
-from cpython.float cimport PyFloat_AsDouble
+from cpython.exc cimport PyErr_Clear, PyErr_ExceptionMatches
+from cpython.float cimport PyFloat_AS_DOUBLE
+from cpython.list cimport PyList_GET_ITEM
+from cpython.long cimport PyLong_AsDouble
+from cpython.object cimport PyObject
 from libc.math cimport INFINITY
-from libc.stdint cimport int32_t, int64_t
+from libc.stdint cimport int32_t, int64_t, uint32_t
 
 from rlcore._common._arrays cimport doubles, empty, ints
 from rlcore._common._platform cimport unlikely
 from rlcore._common._runtime cimport Watch
-from rlcore.model._codebook cimport Codebook
+from rlcore.model._codebook cimport Codebook, same, tag_of
 
 import numpy as np
 
@@ -19,12 +23,14 @@ from rlcore._common.memory import require_memory
 cnp.import_array()
 
 cdef enum:
-    FIRST_CAPACITY = 1024
+    RECENT = 64
+    FIRST_CAPACITY = 8192
+    ROOMY_CAPACITY = 1 << 20  # NumPy maps arrays this long in huge pages, which fill faster
     BYTES_PER_OUTCOME = 72  # at the peak, when the outcomes are sorted
     LEAST_LIMIT = 1_000_000  # on what one call may yield
 
 cdef object SINGLE = np.float32
-cdef tuple NUMBERS = (np.integer, int, np.floating)
+cdef tuple NUMBERS = (float, np.integer, np.floating)
 
 
 @cython.final
@@ -36,6 +42,8 @@ cdef class Explorer:
     cdef object list_actions, list_outcomes, noun
     cdef double barred
     cdef int64_t max_states, max_yields, size, capacity, done
+    cdef int32_t choice
+    cdef int32_t recent[RECENT]
     cdef list columns
     cdef int32_t* origins
     cdef int32_t* choices
@@ -53,7 +61,9 @@ cdef class Explorer:
 
     cdef int grow(self) except -1:
         require_memory(f"a model of over {self.size:,} outcomes", BYTES_PER_OUTCOME * self.size)
-        cdef int64_t capacity = max(4 * self.capacity, <int64_t>FIRST_CAPACITY)
+        cdef int64_t capacity = FIRST_CAPACITY
+        if self.capacity:
+            capacity = max(4 * self.capacity, <int64_t>ROOMY_CAPACITY)
         for i, old in enumerate(self.columns):
             self.columns[i] = np.empty(capacity, old.dtype)
             self.columns[i][: self.size] = old
@@ -65,23 +75,20 @@ cdef class Explorer:
         self.rewards = doubles(self.columns[4], capacity)
         return 0
 
-    cdef double as_number(self, value, name) except? -1:
-        if isinstance(value, float) or type(value) is int:
-            return PyFloat_AsDouble(value)
+    cdef inline double as_number(self, value, name) except? -1:
+        if type(value) is float:
+            return PyFloat_AS_DOUBLE(value)
+        return PyLong_AsDouble(value) if type(value) is int else self.converted(value, name)
+
+    cdef double converted(self, value, name) except? -1:
         if isinstance(value, SINGLE):
             self.rounding = 2.0 ** -24
         elif not isinstance(value, NUMBERS):
             return checks.real(f"the {name} of an outcome", value)
         return value
 
-    cdef int32_t state_number(self, state) except -1:
-        cdef int32_t number
-        try:
-            number = self.states.number(state)
-        except TypeError as error:
-            raise TypeError(
-                f"a state must be hashable, like a number, a string or a tuple, not {state!r}"
-            ) from error
+    cdef inline int32_t state_number(self, state) except -1:
+        cdef int32_t number = self.states.find(state, tag_for(state, "a state"))
         if unlikely(number >= self.max_states):
             raise ValueError(
                 f"the model has more than max_states={self.max_states:,} states, and the latest "
@@ -89,7 +96,22 @@ cdef class Explorer:
             )
         return number
 
-    cdef int check_count(self, int64_t count, name) except -1:
+    cdef inline int32_t successor_number(self, state, int32_t* guess) except -1:
+        """Actions often differ only in their odds, and comparing a tuple is cheaper than a hash."""
+        cdef PyObject* known = PyList_GET_ITEM(self.states.labels, guess[0])
+        if not (type(state) is tuple and same(known, <PyObject*>state)):
+            guess[0] = self.state_number(state)
+        return guess[0]
+
+    cdef inline int32_t action_number(self, action) except -1:
+        """Actions mostly come round in the same order, which saves hashing them."""
+        cdef list known = self.actions.labels
+        self.choice = self.choice + 1 if self.choice + 1 < len(known) else 0
+        if not known or known[self.choice] is not action:
+            self.choice = self.actions.find(action, tag_for(action, "an action"))
+        return self.choice
+
+    cdef inline int check_count(self, int64_t count, name) except -1:
         if unlikely(count > self.max_yields):
             raise ValueError(
                 f"one call of {name} yielded more than {self.max_yields:,} items; "
@@ -100,23 +122,14 @@ cdef class Explorer:
         return 0
 
     cdef int visit_pair(self, state, action) except -1:
-        cdef int32_t choice, target
+        cdef int32_t target, choice = self.action_number(action)
         cdef int64_t count = 0, start = self.size
         cdef double p, r
-        try:
-            choice = self.actions.number(action)
-        except TypeError as error:
-            raise TypeError(
-                f"an action must be hashable, like a number, a string or a tuple, not {action!r}"
-            ) from error
         for outcome in yielded(self.list_outcomes(state, action), "outcomes"):
-            try:
-                chance, next_state, reward = outcome
-            except (TypeError, ValueError):
-                raise TypeError(
-                    f"outcomes must yield (probability, next_state, {self.noun}), not {outcome!r}"
-                ) from None
-            p = <double>chance if type(chance) is float else self.as_number(chance, "probability")
+            if unlikely(type(outcome) is not tuple or len(<tuple>outcome) != 3):
+                outcome = as_triple(outcome, self.noun)
+            chance, next_state, reward = <tuple>outcome
+            p = self.as_number(chance, "probability")
             count += 1
             if count & 63 == 0:
                 self.check_count(count, "outcomes")
@@ -124,9 +137,12 @@ cdef class Explorer:
                 continue
             if unlikely(not 0 < p < 2):
                 raise ValueError(f"outcomes yielded {outcome!r}; a probability is from 0 to 1")
-            r = <double>reward if type(reward) is float else self.as_number(reward, self.noun)
+            r = self.as_number(reward, self.noun)
             # A barred action is never taken, so where it would lead need not be a state.
-            target = self.done if r == self.barred else self.state_number(next_state)
+            if next_state is state or r == self.barred:
+                target = self.done
+            else:
+                target = self.successor_number(next_state, self.recent + count % RECENT)
             if unlikely(self.size == self.capacity):
                 self.grow()
             self.origins[self.size], self.choices[self.size] = self.done, choice
@@ -175,3 +191,28 @@ cdef inline object yielded(result, name):
     if unlikely(result is None or isinstance(result, str)):
         raise TypeError(f"{name} must return a list or yield its items, not return {result!r}")
     return result
+
+
+cdef tuple as_triple(outcome, noun):
+    try:
+        chance, next_state, reward = outcome
+    except (TypeError, ValueError):
+        raise TypeError(
+            f"outcomes must yield (probability, next_state, {noun}), not {outcome!r}"
+        ) from None
+    return chance, next_state, reward
+
+
+cdef extern from "Python.h":
+    # Declared without `except`, as a `try` block would cost more than the hash.
+    Py_ssize_t hash_or_error "PyObject_Hash"(object label)
+
+
+cdef inline uint32_t tag_for(label, noun) except? 0:
+    cdef Py_ssize_t code = hash_or_error(label)
+    if unlikely(code == -1) and PyErr_ExceptionMatches(TypeError):
+        PyErr_Clear()
+        raise TypeError(
+            f"{noun} must be hashable, like a number, a string or a tuple, not {label!r}"
+        )
+    return 0 if code == -1 else tag_of(code)

@@ -1,22 +1,34 @@
 """Put a list of outcomes, in any order, into one sorted row for each pair."""
 
 cimport numpy as cnp
-from libc.stdint cimport int32_t, int64_t, uint64_t
-from libc.string cimport memcpy
+from cython.parallel cimport prange
+from libc.stdint cimport INT64_MAX, int32_t, int64_t, uint64_t
+from libc.string cimport memcpy, memmove
 
 from rlcore._common._arrays cimport doubles, empty, ints, longs, zeros
-from rlcore._common._platform cimport prefetch, unlikely
-from rlcore._common._runtime cimport Watch
+from rlcore._common._platform cimport prefetch, unlikely, wide_void
+from rlcore._common._runtime cimport Watch, thread_count
 
 cnp.import_array()
 
 cdef enum:
-    SHORT = 12  # a list that insertion sorts fastest
+    TINY = 16  # a list that insertion alone sorts fastest
+    SHORT = 64  # a list that is sorted fastest by counting the keys below each
     LOOK_AHEAD = 16
+    GRAIN = 50_000  # outcomes that pay for a thread
+    MAX_THREADS = 64
 
 cdef struct Item:
     uint64_t key  # the action in the high half, and the next state in the low
     double reward, chance
+
+cdef struct Input:
+    int64_t n
+    const int32_t* states
+    const int32_t* actions
+    const int32_t* next_states
+    const double* chances
+    const double* rewards
 
 cdef struct Output:
     int64_t n_pairs, n_entries
@@ -27,6 +39,12 @@ cdef struct Output:
     double* chances
     double* rewards
 
+cdef struct Share:
+    # One thread's states and outcomes. It writes both its pairs and its entries from `start`.
+    int64_t first_state, end_state, start, stop
+    Output out
+    Item* items
+
 
 cdef inline bint before(const Item* a, const Item* b) noexcept nogil:
     """A full order, so that the order of the input cannot change even the rounding."""
@@ -35,12 +53,36 @@ cdef inline bint before(const Item* a, const Item* b) noexcept nogil:
     return a.key < b.key
 
 
+cdef wide_void sort_keys(Item* items, int64_t n) noexcept nogil:
+    """Sort a short list by key alone. This has no branch to mispredict, and vectorises."""
+    cdef int64_t keys[SHORT]
+    cdef int64_t taken[SHORT]
+    cdef Item copies[SHORT]
+    cdef int64_t i, j, rank, falls = 0, padded = (n + 7) & ~7
+    for i in range(1, n):
+        falls += items[i].key < items[i - 1].key
+    if falls == 0:
+        return
+    for i in range(n):
+        keys[i], taken[i], copies[i] = items[i].key, 0, items[i]
+    for i in range(n, padded):
+        keys[i] = INT64_MAX
+    for i in range(n):
+        rank = 0
+        for j in range(padded):
+            rank += keys[j] < keys[i]
+        items[rank + taken[rank]] = copies[i]
+        taken[rank] += 1
+
+
 cdef void sort(Item* items, int64_t n, Item* spare) noexcept nogil:
     """Merge sort, which stays within bounds even among NaNs. `spare` has room for n / 2."""
     cdef int64_t i, j, half = n >> 1
     cdef Item item
     cdef bint right_first
     if n <= SHORT:
+        if n > TINY:
+            sort_keys(items, n)
         for i in range(1, n):
             item, j = items[i], i
             while j > 0 and before(&item, items + j - 1):
@@ -85,32 +127,104 @@ cdef void emit(Output* output, int64_t state, const Item* items, int64_t n) noex
     output[0] = out
 
 
-cdef object by_state(outcomes, int64_t* ends, int64_t n_states, Watch watch):
-    """A counting sort. Returns the items, and leaves in `ends` where each state's stop."""
-    cdef int64_t i, n = len(outcomes.states), total = 0
-    cdef const int32_t* states = ints(outcomes.states, n)
-    cdef const int32_t* actions = ints(outcomes.actions, n)
-    cdef const int32_t* next_states = ints(outcomes.next_states, n)
-    cdef const double* chances = doubles(outcomes.probabilities, n)
-    cdef const double* rewards = doubles(outcomes.rewards, n)
-    array = empty(n * sizeof(Item), cnp.NPY_UINT8)
-    cdef Item* items = <Item*>cnp.PyArray_DATA(array)
-    cdef Item* item
+cdef void order_by_state(
+    const Input* given, int64_t* ends, int64_t n_states, double* order, Watch watch
+) noexcept nogil:
+    """A counting sort, which leaves in `ends` where each state's outcomes stop."""
+    cdef const int32_t* states = given.states
+    cdef int64_t i, n = given.n, total = 0
+    for i in range(n):
+        ends[states[i]] += 1
+    for i in range(n_states):
+        ends[i], total = total, total + ends[i]
+    for i in range(n):
+        if i + LOOK_AHEAD < n:
+            prefetch(order + ends[states[i + LOOK_AHEAD]])
+        order[ends[states[i]]] = i
+        ends[states[i]] += 1
+        if i & 1023 == 0 and watch.interrupted(10 * 1024, 0):
+            break
+
+
+cdef void gather(
+    const Input* source, const double* order, int64_t n, int64_t n_ahead, Item* items
+) noexcept nogil:
+    cdef Input given = source[0]
+    cdef int64_t i, row
+    for i in range(n):
+        row = <int64_t>order[min(i + LOOK_AHEAD, n_ahead - 1)]
+        prefetch(given.actions + row)
+        prefetch(given.next_states + row)
+        prefetch(given.rewards + row)
+        prefetch(given.chances + row)
+        row = <int64_t>order[i]
+        items[i].key = <uint64_t>given.actions[row] << 32 | <uint64_t>given.next_states[row]
+        items[i].reward, items[i].chance = given.rewards[row], given.chances[row]
+
+
+cdef void run_share(
+    Share* share, const Input* given, const int64_t* ends, Watch watch
+) noexcept nogil:
+    cdef Output out = share.out
+    cdef int64_t state, size, start = share.start
+    for state in range(share.first_state, share.end_state):
+        size = ends[state] - start
+        gather(given, out.rewards + start, size, share.stop - start, share.items)
+        sort(share.items, size, share.items + size)
+        emit(&out, state, share.items, size)
+        start = ends[state]
+        if watch.interrupted(20 * size, 0) if share.start == 0 else watch.stopped:
+            break
+    share.out = out
+
+
+cdef void append_share(Output* out, const Share* share) noexcept nogil:
+    """Move what a thread wrote down to the end of the output."""
+    cdef int64_t i, start = share.start, gap = start - out.n_entries
+    cdef int64_t n = share.out.n_entries - start
+    for i in range(start, share.out.n_pairs):
+        out.states[out.n_pairs], out.actions[out.n_pairs] = out.states[i], out.actions[i]
+        out.offsets[out.n_pairs] = out.offsets[i] - gap
+        out.n_pairs += 1
+    if gap:
+        memmove(out.columns + out.n_entries, out.columns + start, n * sizeof(int32_t))
+        memmove(out.chances + out.n_entries, out.chances + start, n * sizeof(double))
+        memmove(out.rewards + out.n_entries, out.rewards + start, n * sizeof(double))
+    out.n_entries += n
+
+
+cdef int fill(Output* out, const Input* given, int64_t n_states) except -1:
+    cdef Watch watch = Watch("building", progress=False)
+    end_array = zeros(n_states, cnp.NPY_INT64)
+    cdef int64_t* ends = longs(end_array, n_states)
+    # The order is kept in an output array: a state's part is read before any of it is written.
     with watch, nogil:
-        for i in range(n):
-            ends[states[i]] += 1
-        for i in range(n_states):
-            ends[i], total = total, total + ends[i]
-        for i in range(n):
-            if i + LOOK_AHEAD < n:
-                prefetch(items + ends[states[i + LOOK_AHEAD]])
-            item = items + ends[states[i]]
-            ends[states[i]] += 1
-            item.key = <uint64_t>actions[i] << 32 | <uint64_t>next_states[i]
-            item.reward, item.chance = rewards[i], chances[i]
-            if watch.interrupted(10, 0):
-                break
-    return array
+        order_by_state(given, ends, n_states, out.rewards, watch)
+
+    cdef Share shares[MAX_THREADS]
+    cdef Share* share
+    cdef int i, n_shares = 0, wanted = min(thread_count(given.n, GRAIN), MAX_THREADS)
+    cdef int64_t longest, state = 0, start = 0
+    scratch = []
+    while start < given.n:
+        share, n_shares, longest = shares + n_shares, n_shares + 1, 0
+        share.out, share.first_state = out[0], state
+        share.start = share.out.n_pairs = share.out.n_entries = start
+        while start == share.start or start < given.n * n_shares // wanted:
+            longest, start, state = max(longest, ends[state] - start), ends[state], state + 1
+        share.stop, share.end_state = start, state
+        scratch.append(empty((longest + longest // 2) * sizeof(Item), cnp.NPY_UINT8))
+        share.items = <Item*>cnp.PyArray_DATA(scratch[n_shares - 1])
+    with watch, nogil:
+        if n_shares == 1:
+            run_share(shares, given, ends, watch)
+        elif n_shares > 1:
+            for i in prange(n_shares, num_threads=n_shares, schedule="static"):
+                run_share(shares + i, given, ends, watch)
+        for i in range(n_shares):
+            append_share(out, shares + i)
+    out.offsets[out.n_pairs] = out.n_entries
+    return 0
 
 
 def group(outcomes, int64_t n_states):
@@ -119,17 +233,15 @@ def group(outcomes, int64_t n_states):
     Returns each pair's state and action, and the rows: probabilities, columns, offsets and
     rewards. Outcomes with the same next state and the same reward become one.
     """
-    cdef Watch watch = Watch("building", progress=False)
-    cdef int64_t state, start = 0, longest = 0, n = len(outcomes.states)
-    end_array = zeros(n_states, cnp.NPY_INT64)
-    cdef int64_t* ends = longs(end_array, n_states)
-    item_array = by_state(outcomes, ends, n_states, watch)
-    cdef Item* items = <Item*>cnp.PyArray_DATA(item_array)
-    for state in range(n_states):
-        longest, start = max(longest, ends[state] - start), ends[state]
-    spare_array = empty(longest // 2 * sizeof(Item), cnp.NPY_UINT8)
-    cdef Item* spare = <Item*>cnp.PyArray_DATA(spare_array)
-
+    cdef int64_t n = len(outcomes.states)
+    cdef Input given = Input(
+        n,
+        ints(outcomes.states, n),
+        ints(outcomes.actions, n),
+        ints(outcomes.next_states, n),
+        doubles(outcomes.probabilities, n),
+        doubles(outcomes.rewards, n),
+    )
     states, actions = empty(n, cnp.NPY_INT64), empty(n, cnp.NPY_INT64)
     chances, rewards = empty(n, cnp.NPY_FLOAT64), empty(n, cnp.NPY_FLOAT64)
     columns, offsets = empty(n, cnp.NPY_INT32), empty(n + 1, cnp.NPY_INT64)
@@ -143,15 +255,7 @@ def group(outcomes, int64_t n_states):
         doubles(chances, n),
         doubles(rewards, n),
     )
-    start = 0
-    with watch, nogil:
-        for state in range(n_states):
-            sort(items + start, ends[state] - start, spare)
-            emit(&out, state, items + start, ends[state] - start)
-            if watch.interrupted(20 * (ends[state] - start), 0):
-                break
-            start = ends[state]
-    out.offsets[out.n_pairs] = out.n_entries
+    fill(&out, &given, n_states)
     offsets.resize(out.n_pairs + 1, refcheck=False)
     for array in (chances, columns, rewards):
         array.resize(out.n_entries, refcheck=False)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from rlcore._common import checks
 from rlcore._common.checks import Integers
-from rlcore.model._codebook import plain
+from rlcore.model._codebook import plain, sort_keys, take
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -37,6 +37,17 @@ def _sort_key(label: Any) -> tuple[Any, ...]:
     return (0, label) if isinstance(label, int | float) else (3,)
 
 
+def _order_of(labels: list[Any]) -> Integers:
+    if (keys := sort_keys(labels)) is not None:
+        return keys.argsort()
+    places = range(len(labels))
+    try:
+        order = sorted(places, key=labels.__getitem__)
+    except TypeError:
+        order = sorted(places, key=lambda place: _sort_key(labels[place]))
+    return np.fromiter(order, np.int64, len(order))
+
+
 class Labels:
     """The labels of a model's states, or of its actions. Label i names number i."""
 
@@ -50,14 +61,10 @@ class Labels:
     @classmethod
     def sorted(cls, noun: str, found: list[Any]) -> tuple["Labels", NDArray[np.int32]]:
         """Put distinct labels in order. Also returns the number that each one gets."""
-        places = range(len(found))
-        try:
-            order = sorted(places, key=found.__getitem__)
-        except TypeError:
-            order = sorted(places, key=lambda place: _sort_key(found[place]))
+        order = _order_of(found)
         numbers = np.empty(len(found), np.int32)
-        numbers[np.fromiter(order, np.int64, len(order))] = np.arange(len(order))
-        items = tuple(map(found.__getitem__, order))
+        numbers[order] = np.arange(len(order))
+        items = take(found, order)
         first, last = items[0], items[-1]
         consecutive = type(first) is type(last) is int and last - first == len(items) - 1
         if consecutive and abs(first) < 2**62 and set(map(type, items)) == {int}:

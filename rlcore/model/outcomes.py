@@ -40,7 +40,7 @@ def from_outcomes(
 ) -> Contents:
     """Check and store a model in which a pair is available if it has an outcome."""
     width = len(states)
-    require_memory("the model", 44 * len(outcomes.states))
+    require_memory("the model", 48 * len(outcomes.states))
     pair_states, pair_actions, (chances, columns, offsets, rewards) = group(outcomes, width)
     block = Block(chances, columns, offsets, rewards)
     if columns.max(initial=0) >= width:
