@@ -168,7 +168,10 @@ cdef class Explorer:
         except Exception as error:
             error.add_note(f"in state {state!r}" + (f", action {action!r}" if in_pair else ""))
             raise
-        return self.check_count(0, "actions")
+        # The user's functions may be slow, so look at the clock after every state.
+        if self.watch.poll(self.done):
+            self.watch.tick(self.done)
+        return 0
 
     def run(self, starts, bint progress):
         """Explore from the starts. Returns the columns of `Outcomes`, and how many starts."""

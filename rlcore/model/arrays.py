@@ -101,7 +101,9 @@ def from_arrays(
         elif by_action:
             table = table.reshape(n_actions, n_states).T.ravel()
     if available is not None:
-        available = available.toarray() if is_sparse(available) else available
+        if is_sparse(available):
+            checks.shape("available", available, (n_states, n_actions))
+            available = as_dense("available", read_matrix("available", available)[0])
         available = checks.flags("available", in_number_order("available", available))
         checks.shape("available", available, (n_states, n_actions))
     return assemble(

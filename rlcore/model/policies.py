@@ -13,7 +13,7 @@ from rlcore.model._codebook import is_missing
 from rlcore.model._pack import pack, sum_tolerance
 from rlcore.model._pairs import NoAction, chosen_pairs, mixed_rewards
 from rlcore.model.contents import MAX_COUNT, Contents
-from rlcore.model.labels import Labels, is_keyed, is_pandas
+from rlcore.model.labels import Labels, is_keyed, is_pandas, preview
 from rlcore.model.matrices import Block, Matrix, rounding_of
 
 
@@ -118,6 +118,19 @@ def _holds_labels(policy: Any, actions: Labels) -> bool:
     return any(not isinstance(item, int | float | np.number) and item in actions for item in policy)
 
 
+def _refuse_ambiguous(model: Contents, choices: list[Any]) -> None:
+    """Where actions are labelled by numbers, someone who types a list may mean either."""
+    actions = model.actions
+    live = {choice for choice, ended in zip(choices, model.terminal(), strict=False) if not ended}
+    if all(choice in actions for choice in live) and (
+        actions.numbers("policy", live).tolist() != list(live)
+    ):
+        raise ValueError(
+            f"policy holds {preview(sorted(live))}, which could be action labels or action "
+            "numbers; pass a dict from states to labels, or a NumPy array of numbers"
+        )
+
+
 def read_policy(model: Contents, policy: Any) -> Policy:
     """Check a policy in any of the forms that `MDP.under` takes."""
     n_states = len(model.states)
@@ -131,6 +144,8 @@ def read_policy(model: Contents, policy: Any) -> Policy:
         return _deterministic(model, _action_numbers(model, np.arange(n_states), policy))
     array = checks.numeric("policy", policy)
     if array.shape == (n_states,):
+        if not (model.actions.are_numbers or isinstance(policy, np.ndarray)):
+            _refuse_ambiguous(model, array.tolist())
         return _deterministic(model, checks.indices("policy", array, len(model.actions), low=-1))
     if array.shape != (table_shape := (n_states, len(model.actions))):
         raise ValueError(
