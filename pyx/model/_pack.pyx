@@ -11,7 +11,7 @@ from libc.math cimport fabs, isfinite
 from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 
 from rlcore._common._arrays cimport data_of, doubles, empty, ints, longs, zeros
-from rlcore._common._platform cimport flat_double, flat_int, flat_void, wide_int
+from rlcore._common._platform cimport flat_double, flat_int, flat_void, prefetch, wide_int
 from rlcore._common._runtime cimport Watch, thread_count
 from rlcore.model._rows cimport Rows, rounded_mean
 
@@ -24,6 +24,7 @@ cdef enum:
     GRAIN = 50_000  # entries that pay for a thread
     MAX_THREADS = 64
     SAMPLED_ROWS = 32
+    LOOK_AHEAD = 6  # rows
 
 cdef enum Method:
     BORROW
@@ -163,6 +164,19 @@ cdef inline flat_void copy_span(const Job* job, const Span* span, int64_t to) no
             job.landings[to + i] = part.landings[start + i]
 
 
+cdef inline flat_void fetch_row(const Job* job, int64_t pair) noexcept nogil:
+    """Ask for the start of a row that the processor cannot foresee."""
+    cdef Span span
+    locate(job, pair, &span)
+    cdef const Part* part = span.part
+    cdef int64_t entry = span.start
+    while entry < min(span.stop + 7, span.start + 32):
+        prefetch(<char*>part.values + entry * (4 if part.single else 8))
+        if part.columns != NULL:
+            prefetch(<char*>part.columns + entry * (8 if part.long_columns else 4))
+        entry += 8
+
+
 cdef wide_int copy_rows(const Job* job, int64_t low, int64_t high) noexcept nogil:
     """Rows that follow one another in the input are copied as one run."""
     cdef Span run, span
@@ -173,6 +187,8 @@ cdef wide_int copy_rows(const Job* job, int64_t low, int64_t high) noexcept nogi
         if span.part == run.part and span.start == run.stop:
             run.stop = span.stop
         else:
+            if pair + LOOK_AHEAD < job.n_pairs:
+                fetch_row(job, pair + LOOK_AHEAD)
             copy_span(job, &run, job.first_entry[first])
             run, first = span, pair
     copy_span(job, &run, job.first_entry[first])

@@ -1,11 +1,10 @@
-"""Choosing pairs of a state and an action: those that a model stores, and those of a policy."""
+"""Choosing the pairs of a state and an action that a model stores."""
 
 cimport numpy as cnp
 from libc.math cimport INFINITY
 from libc.stdint cimport int32_t, int64_t, uint8_t
 
 from rlcore._common._arrays cimport bools, doubles, empty, ints, longs, zeros
-from rlcore.model._rows cimport Model, Rows, rounded_mean
 
 cnp.import_array()
 
@@ -94,49 +93,3 @@ def select_pairs(offer, int64_t n_states, int64_t n_actions, bint minimize):
         source_array[:kept] if moved else None,
         None if rewards == NULL else head(reward_array, kept),
     )
-
-
-cdef inline int64_t find_pair(const Model* model, int64_t state, int64_t action) noexcept nogil:
-    cdef int64_t low = model.first_pair[state], end = model.first_pair[state + 1]
-    cdef int64_t middle, high = end
-    if model.actions == NULL:
-        return low + action if 0 <= action < end - low else -1
-    while low < high:
-        middle = (low + high) >> 1
-        if model.actions[middle] < action:
-            low = middle + 1
-        else:
-            high = middle
-    return low if low < end and model.actions[low] == action else -1
-
-
-def chosen_pairs(Rows rows not None, actions not None):
-    """The pair that each of the first states takes under `actions`; -1 at terminal states."""
-    cdef const Model* model = &rows.model
-    cdef int64_t state, n = min(len(actions), model.n_states)
-    cdef const int64_t* chosen = longs(actions, n)
-    result = empty(n, cnp.NPY_INT64)
-    cdef int64_t* pairs = longs(result, n)
-    for state in range(n):
-        pairs[state] = find_pair(model, state, chosen[state])
-        if pairs[state] < 0 and model.first_pair[state] < model.first_pair[state + 1]:
-            raise NoAction(state)
-    return result
-
-
-def mixed_rewards(Rows rows not None, pair_weights not None, double rounding):
-    """Each state's expected reward, to be maximised, when its pairs have these chances."""
-    cdef const Model* model = &rows.model
-    cdef const double* weights = doubles(pair_weights, model.n_pairs)
-    result = zeros(model.n_states, cnp.NPY_FLOAT64)
-    cdef double* means = doubles(result, model.n_states)
-    cdef int64_t state, first, n
-    cdef bint varied
-    for state in range(model.n_states):
-        first = model.first_pair[state]
-        n = model.first_pair[state + 1] - first
-        if n > 0:
-            means[state] = rounded_mean(
-                weights + first, model.rewards + first, n, rounding, &varied
-            )
-    return result

@@ -94,7 +94,7 @@ class Table:
     def __init__(self, table: Any, wanted: dict[str, list[Any]]) -> None:
         """``wanted`` gives the names of the columns that each argument asks for."""
         present = _column_names(table)
-        columns = {}
+        columns: dict[Any, Any] = {}
         for argument, names in wanted.items():
             for name in names:
                 if not isinstance(name, str | int | tuple | np.integer):

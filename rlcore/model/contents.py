@@ -129,7 +129,7 @@ def _without_barred(matrix: Matrix, offer: Offer, minimize: bool) -> Offer:
     def in_row(flags: Flags) -> Flags:
         if offsets is None:
             return np.asarray(flags.reshape(-1, matrix.width).any(axis=1))
-        return np.diff(np.append(0, np.cumsum(flags))[offsets]) > 0
+        return np.asarray(np.diff(np.append(0, np.cumsum(flags))[offsets]) > 0)
 
     endless = rewards.ravel() == (np.inf if minimize else -np.inf)
     possible = values.ravel() != 0

@@ -171,11 +171,7 @@ def in_number_order(name: str, value: Any) -> Any:
 
 def aligned(columns: dict[str, Any]) -> dict[str, Any]:
     """Columns of one table, with each Series or DataFrame in the row order of the first."""
-    names = [
-        name
-        for name, column in columns.items()
-        if is_pandas(column, "Series") or is_pandas(column, "DataFrame")
-    ]
+    names = [name for name, column in columns.items() if hasattr(column, "iloc")]
     result = dict(columns)
     for name in names[1:]:
         wanted, index = columns[names[0]].index, columns[name].index

@@ -57,6 +57,16 @@ def is_list_of_matrices(value: Any) -> bool:
     return isinstance(value, list | tuple) and any(map(is_sparse, value))
 
 
+def _is_list_of_large_arrays(value: Any) -> bool:
+    """Whether these are dense matrices of one kind, which are not worth stacking first."""
+    if not (isinstance(value, list | tuple) and value and type(first := value[0]) is np.ndarray):
+        return False
+    kind = (first.shape, first.dtype)
+    return (first.ndim == 2 and first.size >= 10_000) and all(
+        type(item) is np.ndarray and (item.shape, item.dtype) == kind for item in value
+    )
+
+
 def rounding_of(dtype: np.dtype[Any]) -> float:
     """The relative error of a type that is coarser than float64, and otherwise 0."""
     return float(np.finfo(dtype).eps) / 2 if dtype.kind == "f" and dtype.itemsize < 8 else 0.0
@@ -190,6 +200,10 @@ def read_matrix(name: str, value: Any) -> tuple[Matrix, tuple[int, ...]]:
         return _read_list(name, value)
     if type(value) is not np.ndarray and is_sparse(value):
         return _read_sparse(name, value), value.shape
+    if _is_list_of_large_arrays(value):
+        parts = [read_matrix(f"{name}[{i}]", item)[0] for i, item in enumerate(value)]
+        blocks = [part.blocks[0] for part in parts]
+        return parts[0]._replace(blocks=blocks), (len(value), *value[0].shape)
     array = checks.numeric(name, in_number_order(name, value))
     width = array.shape[-1] if array.ndim else 1
     if not array.flags.c_contiguous or array.dtype not in _FLOATS:
@@ -205,13 +219,19 @@ def as_scipy(name: str, matrix: Matrix) -> Any:
 
     for block in matrix.blocks:
         check_structure(name, block, matrix.width)
-    parts = [csr_array(block[:3], shape=(matrix.height, matrix.width)) for block in matrix.blocks]
+    fields: list[Any] = [block[:3] for block in matrix.blocks]
+    parts = [csr_array(arrays, shape=(matrix.height, matrix.width)) for arrays in fields]
     return parts[0] if len(parts) == 1 else vstack(parts, format="csr")
+
+
+def _stacked(matrix: Matrix) -> NDArray[Any]:
+    arrays = [block.values for block in matrix.blocks]
+    return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
 
 
 def as_dense(name: str, matrix: Matrix) -> Floats:
     """The matrix as a two-dimensional float64 array."""
-    dense = as_scipy(name, matrix).toarray() if matrix.is_sparse else matrix.blocks[0].values
+    dense = as_scipy(name, matrix).toarray() if matrix.is_sparse else _stacked(matrix)
     return np.asarray(dense, np.float64).reshape(-1, matrix.width)
 
 
@@ -236,7 +256,7 @@ def with_rewards(matrix: Matrix, name: str, rewards: Matrix) -> Matrix:
     if not matrix.is_sparse:
         dense = _without_repeats(name, as_scipy(name, rewards)) if rewards.is_sparse else None
         paid = as_dense(name, rewards) if dense is None else dense.toarray().astype(np.float64)
-        return matrix._replace(blocks=[matrix.blocks[0]._replace(rewards=paid)])
+        return matrix._replace(blocks=[Block(_stacked(matrix), rewards=paid)], height=len(paid))
     whole = as_scipy("transitions", matrix)
     if rewards.is_sparse:
         table = _without_repeats(name, as_scipy(name, rewards))
@@ -244,7 +264,7 @@ def with_rewards(matrix: Matrix, name: str, rewards: Matrix) -> Matrix:
             map(np.array_equal, (table.indptr, table.indices), (whole.indptr, whole.indices))
         )
     else:
-        table, alike = rewards.blocks[0].values.reshape(whole.shape), False
+        table, alike = _stacked(rewards).reshape(whole.shape), False
     if alike:
         paid = table.data
     else:

@@ -10,11 +10,19 @@ from rlcore._common import checks
 from rlcore._common.checks import Flags, Floats, Integers
 from rlcore._common.memory import require_memory
 from rlcore.model._codebook import is_missing
-from rlcore.model._pack import pack, sum_tolerance
-from rlcore.model._pairs import NoAction, chosen_pairs, mixed_rewards
-from rlcore.model.contents import MAX_COUNT, Contents
+from rlcore.model._pack import pack
+from rlcore.model._policies import (
+    InvalidChoice,
+    chain_pairs,
+    chosen_pairs,
+    mixed_rows,
+    pair_weights,
+)
+from rlcore.model.contents import Contents
 from rlcore.model.labels import Labels, is_keyed, is_pandas, preview
 from rlcore.model.matrices import Block, Matrix, rounding_of
+
+_ONE_ACTION = Labels("action", range(1))
 
 
 class Policy(NamedTuple):
@@ -41,9 +49,10 @@ def _action_numbers(model: Contents, states: Integers, labels: Any) -> Integers:
 
 def _deterministic(model: Contents, actions: Integers) -> Policy:
     try:
-        return Policy(pairs=chosen_pairs(model.rows, actions))
-    except NoAction as error:
+        return Policy(chosen_pairs(model.rows, actions, len(model.actions.items)))
+    except InvalidChoice as error:
         state = error.args[0]
+    checks.indices("policy", actions, len(model.actions), low=-1)
     place = model.states.name(state)
     if actions[state] < 0:
         raise ValueError(f"policy has no action for {place}, which is not terminal")
@@ -52,35 +61,26 @@ def _deterministic(model: Contents, actions: Integers) -> Policy:
 
 
 def _randomised(model: Contents, table: NDArray[Any]) -> Policy:
-    checks.shape("policy", table, (len(model.states), len(model.actions)))
-    live = ~model.terminal()[: len(table)]
-    chances = np.where(live[:, None], table, 0).astype(np.float64, order="C", copy=False)
-
-    def refuse(bad: Flags, reason: str) -> None:
-        state, action = divmod(int(bad.argmax()), table.shape[1])
-        raise ValueError(
-            f"policy gives probability {table[state, action]} to {model.actions.name(action)} "
-            f"in {model.states.name(state)}{reason}"
-        )
-
-    if not 0 <= chances.min() <= chances.max() < 2:
-        refuse(~((chances >= 0) & (chances < 2)), "; a probability must be from 0 to 1")
-    totals, rounding = np.einsum("sa->s", chances), rounding_of(table.dtype)
-    if (off := live & (abs(totals - 1) > sum_tolerance(table.shape[1], rounding))).any():
-        state = int(off.argmax())
-        raise ValueError(
-            f"policy: the probabilities of {model.states.name(state)} "
-            f"sum to {totals[state]:.10g}, not 1"
-        )
-    chances /= np.where(live, totals, 1)[:, None]
-    if model.rows.n_pairs == chances.size:
-        return Policy(weights=chances.ravel(), rounding=rounding)
-    pairs = model.pairs()
-    weights = chances[pairs]
-    if np.count_nonzero(weights) < np.count_nonzero(chances):
-        chances[pairs] = 0
-        refuse(chances > 0, ", where it is not available")
-    return Policy(weights=weights, rounding=rounding)
+    rounding, chances = rounding_of(table.dtype), checks.floats("policy", table, finite=False)
+    try:
+        return Policy(None, pair_weights(model.rows, chances, rounding), rounding)
+    except InvalidChoice as error:
+        state = error.args[0]
+    row, place = chances[state], model.states.name(state)
+    states, actions = model.pairs()
+    faults = {
+        "; a probability must be from 0 to 1": ~((row >= 0) & (row < 2)),
+        ", where it is not available": (row != 0)
+        & ~np.isin(np.arange(len(row)), actions[states == state]),
+    }
+    for reason, bad in faults.items():
+        if bad.any():
+            action = int(bad.argmax())
+            raise ValueError(
+                f"policy gives probability {table[state, action]} to "
+                f"{model.actions.name(action)} in {place}{reason}"
+            )
+    raise ValueError(f"policy: the probabilities of {place} sum to {row.sum():.10g}, not 1")
 
 
 def _empty_table(model: Contents, dtype: Any = np.float64) -> NDArray[Any]:
@@ -133,7 +133,10 @@ def _refuse_ambiguous(model: Contents, choices: list[Any]) -> None:
 
 def read_policy(model: Contents, policy: Any) -> Policy:
     """Check a policy in any of the forms that `MDP.under` takes."""
-    n_states = len(model.states)
+    n_states, n_actions = len(model.states.items), len(model.actions.items)
+    if type(policy) is np.ndarray and policy.dtype == np.int64 and policy.shape == (n_states,):
+        # The kernel checks the range, and faster.
+        return _deterministic(model, policy.copy())
     if is_keyed(policy):
         return _from_keyed(model, policy)
     if is_pandas(policy, "DataFrame"):
@@ -146,63 +149,28 @@ def read_policy(model: Contents, policy: Any) -> Policy:
     if array.shape == (n_states,):
         if not (model.actions.are_numbers or isinstance(policy, np.ndarray)):
             _refuse_ambiguous(model, array.tolist())
-        return _deterministic(model, checks.indices("policy", array, len(model.actions), low=-1))
-    if array.shape != (table_shape := (n_states, len(model.actions))):
+        return _deterministic(model, checks.indices("policy", array, n_actions, low=-1))
+    if array.shape != (n_states, n_actions):
         raise ValueError(
-            f"policy must have shape {(n_states,)} for actions or {table_shape} for "
+            f"policy must have shape {(n_states,)} for actions or {(n_states, n_actions)} for "
             f"probabilities, not {array.shape}"
         )
     return _randomised(model, array)
 
 
-def _joined_rows(model: Contents, weights: Floats, first_pair: Integers) -> Block:
-    """Each state's rows end to end, so that every entry keeps its reward and landing."""
-    rows = model.rows
-    lengths = np.diff(rows.first_entry)
-    columns = rows.columns
-    if columns is None:
-        columns = np.tile(np.arange(rows.n_states, dtype=np.int32), rows.n_pairs)
-    values = rows.probabilities * np.repeat(weights, lengths)
-    return Block(values, columns, rows.first_entry[first_pair], model.entry_rewards, model.landings)
-
-
-def _summed_rows(model: Contents, weights: Floats, first_pair: Integers) -> Block:
-    from scipy.sparse import csr_array
-
-    rows = model.rows
-    narrow = np.int32 if rows.n_pairs <= MAX_COUNT else np.int64
-    mixer = csr_array(
-        (weights.copy(), np.arange(rows.n_pairs, dtype=narrow), first_pair.astype(narrow)),
-        shape=(len(first_pair) - 1, rows.n_pairs),
-    )
-    mixer.eliminate_zeros()
-    if rows.columns is None:
-        return Block(mixer @ rows.probabilities.reshape(rows.n_pairs, rows.n_states))
-    mixed = mixer @ model.to_scipy()
-    return Block(mixed.data[: mixed.nnz], mixed.indices[: mixed.nnz], mixed.indptr)
-
-
 def under(model: Contents, policy: Policy) -> Contents:
     """The model in which each state's only action is to follow the policy."""
-    rows, live = model.rows, ~model.terminal()
-    first_pair = np.zeros(rows.n_states + 1, np.int64)
-    np.cumsum(live, out=first_pair[1:])
-    if policy.pairs is not None:
-        matrix, source = model.matrix(), policy.pairs[policy.pairs >= 0]
-        rewards = rows.rewards[source]
+    rows = model.rows
+    pairs = chain_pairs(rows, *policy)
+    if policy.weights is None:
+        matrix = model.matrix()
     else:
-        assert policy.weights is not None
-        plain = model.entry_rewards is None and model.landings is None
-        groups = np.append(rows.first_pair[:-1][live], rows.n_pairs)
-        block = (_summed_rows if plain else _joined_rows)(model, policy.weights, groups)
-        matrix, source = Matrix([block], len(groups) - 1, rows.n_states, policy.rounding), None
-        rewards = mixed_rewards(rows, policy.weights, policy.rounding)[live]
-    pairs = (first_pair, None, source, rewards)
-    if source is None and model.entry_rewards is not None:
-        # Entries can cancel across actions, which only their own mean shows.
-        pairs = (first_pair, None, None, None)
+        block = Block(*mixed_rows(rows, policy.weights, model.entry_rewards, model.landings))
+        matrix = Matrix([block], int(pairs[0][-1]), rows.n_states, policy.rounding)
+        if model.entry_rewards is not None:
+            # Entries can cancel across actions, which only their own mean shows.
+            pairs = (*pairs[:3], None)
     chain, entry_rewards, landings = pack(matrix, pairs, model.minimize, True)
-    one_action = Labels("action", range(1))
-    return model._replace(
-        rows=chain, actions=one_action, entry_rewards=entry_rewards, landings=landings
+    return Contents(
+        chain, model.states, _ONE_ACTION, model.minimize, entry_rewards, landings, model.initial
     )

@@ -50,16 +50,16 @@ def initial_distribution(initial: Any, states: Labels, name: str = "initial") ->
         initial = initial.item()
     if states.are_numbers and np.isscalar(initial):
         initial = checks.integer(name, initial, 0, len(states) - 1)
-        return (np.arange(len(states)) == initial).astype(np.float64)
+        return np.eye(1, len(states), initial).ravel()
     is_label = not states.are_numbers and (
         initial in states or (isinstance(initial, tuple) and len(initial) != len(states))
     )
     if is_label or isinstance(initial, str) or not isinstance(initial, Iterable):
         initial = {initial: 1.0}
     given = _per_state(name, initial, states, partial=True)
-    chances = given.astype(np.float64)
+    chances: Floats = given.astype(np.float64)
     _refuse(name, given, ~((chances >= 0) & (chances < 2)), states, "it is a probability")
-    total = chances.sum()
+    total = float(chances.sum())
     if abs(total - 1) > sum_tolerance(len(given), rounding_of(given.dtype)):
         raise ValueError(f"{name} must be a state or sum to 1, but it sums to {total:.10g}")
     # Leaving a sum that is 1 up to rounding makes loading give back the very same numbers.

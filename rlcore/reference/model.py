@@ -13,7 +13,9 @@ from rlcore.reference.dp import Arrays
 
 def checked(transitions: Any, rewards: Floats) -> Arrays:
     """A checked and rescaled copy of (S, A, S) or sparse (S*A, S) transitions."""
-    if sp.issparse(transitions):
+    matrix: Any
+    is_sparse = sp.issparse(transitions)
+    if is_sparse:
         matrix = sp.csr_array(transitions, dtype=np.float64, copy=transitions.format == "csr")
         matrix.check_format()
         values = matrix.data
@@ -22,7 +24,7 @@ def checked(transitions: Any, rewards: Floats) -> Arrays:
     sums = matrix @ np.ones(matrix.shape[1])
     if not (values.min() >= 0 and abs(sums - 1).max() <= 1e-5 and rewards.max() < np.inf):
         raise ValueError("this is not a model")
-    values /= np.repeat(sums, np.diff(matrix.indptr)) if sp.issparse(matrix) else sums[:, None]
+    values /= np.repeat(sums, np.diff(matrix.indptr)) if is_sparse else sums[:, None]
     return Arrays(matrix, rewards.copy())
 
 
@@ -79,7 +81,7 @@ def from_function(
 def mixed_chain(model: Arrays, policy: Floats) -> tuple[Any, Floats]:
     """The (S, S) transitions and the (S,) rewards under (S, A) probabilities."""
     n_states, n_actions = policy.shape
-    if sp.issparse(model.transitions):
+    if hasattr(model.transitions, "indptr"):
         starts = np.arange(0, policy.size + 1, n_actions, dtype=np.int32)
         mixer = sp.csr_array((policy.ravel(), np.arange(policy.size, dtype=np.int32), starts))
         matrix = mixer @ model.transitions

@@ -143,6 +143,15 @@ def test_rounded_rows_are_rescaled_and_the_input_is_left_alone(row, copy):
     assert given.flags.writeable
 
 
+@pytest.mark.parametrize("form", ["list of arrays", "list of sparse"])
+def test_a_large_list_of_rewards_per_transition(form):
+    chances, _ = random_arrays(120, 2, 0.6)
+    paid = np.random.default_rng(0).normal(size=chances.shape)
+    held = FORMS[form](chances.swapaxes(0, 1))
+    mdp = MDP(held, rewards=list(paid.swapaxes(0, 1)))
+    assert_holds(mdp, chances, (chances * paid).sum(axis=2))
+
+
 def test_a_float32_model_with_5000_states():
     weights = np.random.default_rng(0).random((50, 5000), np.float32)
     weights /= weights.cumsum(axis=1)[:, -1:]
@@ -152,10 +161,10 @@ def test_a_float32_model_with_5000_states():
 
 def test_100000_sparse_states_take_memory_in_proportion_to_the_non_zeros():
     states, _, matrix, rewards = problems.garnet(100_000, 2, 3, rng=0).to_pairs()
-    for given in (matrix, matrix.tocsc(), [matrix[::2], matrix[1::2]]):
-        layout = "action_state" if isinstance(given, list) else "state_action"
+    for held in (matrix, matrix.tocsc(), [matrix[::2], matrix[1::2]]):
+        layout = "action_state" if isinstance(held, list) else "state_action"
         tracemalloc.start()
-        mdp = MDP(given, rewards=rewards.reshape(-1, 2), layout=layout)
+        mdp = MDP(held, rewards=rewards.reshape(-1, 2), layout=layout)
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         assert peak < 60 * matrix.nnz
@@ -199,8 +208,8 @@ def test_the_model_owns_its_data():
 def test_borrowing_a_memory_map_and_a_sparse_matrix(tmp_path):
     np.save(tmp_path / "chances.npy", FOREST)
     mapped, matrix = np.load(tmp_path / "chances.npy", "r"), sp.csr_array(flat(FOREST))
-    for given, data in ((mapped, mapped), (matrix, matrix.data)):
-        mdp = MDP(given, rewards=FOREST_REWARDS, layout="state_action", copy=False)
+    for held, data in ((mapped, mapped), (matrix, matrix.data)):
+        mdp = MDP(held, rewards=FOREST_REWARDS, layout="state_action", copy=False)
         assert np.shares_memory(mdp._rows.probabilities, data)
         assert_holds(mdp, FOREST, FOREST_REWARDS)
 
