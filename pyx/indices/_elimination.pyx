@@ -34,12 +34,15 @@ cpdef enum Outcome:
     RETRACTED  # a state that only ever tied is passive again: start afresh
     REVERSED  # a state that was better active is now better passive
     STUCK  # no price makes another state active
+    IMPRECISE  # rounding hides what comes next
 
 cdef double UNIT = 2.0 ** -53
 # Products of smaller numbers would be subnormal, which is slow.
 cdef double NEGLIGIBLE = 1e-140
 cdef double SMALL_PIVOT = 1e-7
 cdef double MAX_SHRINKAGE = 1e4
+# Rewards and times grow with the time that a policy takes to mix, and so does their rounding.
+cdef double MAX_SIZE = 1e10
 
 ctypedef fused Item:
     double
@@ -212,6 +215,8 @@ cdef class Elimination:
     cdef Outcome advance(self, uint8_t* strict, Watch watch) noexcept nogil:
         cdef int64_t n = self.n
         cdef double size = max(1, largest(self.times, n), largest(self.rewards, n))
+        if not size < MAX_SIZE:
+            return IMPRECISE
         if self.peak > MAX_SHRINKAGE * size:
             return STALE
         self.peak = max(self.peak, size)
@@ -223,31 +228,34 @@ cdef class Elimination:
         self.indices[self.states[best]] = self.price = min(price, self.price)
         self.take(best, True)
         cdef double pivot = 1 - self.lower[self.waiting * n + self.passive]
-        if not pivot > SMALL_PIVOT * self.peak:
+        if not pivot > SMALL_PIVOT + self.noise():
             return STALE
         self.apply(pivot, n, watch)
         return FINISHED
 
     cpdef double noise(self) noexcept nogil:
         """The size below which a reward or a time cannot be told from 0."""
-        return 256 * UNIT * self.peak
+        return 1024 * UNIT * self.peak
 
     cdef Outcome inspect(self, double price, uint8_t* strict) noexcept nogil:
         """See whether every active state stays so as the price falls to `price`."""
         cdef int64_t i
-        cdef double gain, slack = self.noise() * (16 + self.peak / 64)
+        cdef double gain, slack = 4 * self.noise(), worst = 0
         # Dividing by the price keeps an infinite one in range.
         cdef double weight = 1 / (1 + fabs(price))
         cdef double charge = -1 if weight == 0 else price * weight
-        cdef Outcome outcome = FINISHED
         for i in range(self.passive, self.n):
             gain = weight * self.rewards[i] - charge * self.times[i]
             if gain < -slack and self.times[i] < 0:
-                self.culprit, outcome = self.states[i], REVERSED
-                if not strict[self.culprit]:
+                if not strict[self.states[i]]:
+                    self.culprit = self.states[i]
                     return RETRACTED
-        if outcome == FINISHED:
-            for i in range(self.passive, self.n):
-                gain = weight * self.rewards[i] - charge * self.times[i]
-                strict[self.states[i]] |= gain > slack
-        return outcome
+                if gain < worst:
+                    self.culprit, worst = self.states[i], gain
+        if worst < 0:
+            # At worst, the error in the matrix multiplies values of the same size.
+            return REVERSED if -worst > self.noise() * self.peak / 4 else IMPRECISE
+        for i in range(self.passive, self.n):
+            gain = weight * self.rewards[i] - charge * self.times[i]
+            strict[self.states[i]] |= gain > slack
+        return FINISHED

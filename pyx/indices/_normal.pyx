@@ -77,6 +77,7 @@ cdef class Recursion:
 
     def __init__(self, double discount, double tol):
         self.discount, self.horizon, self.tol = discount, 1 / (1 - discount), tol
+        self.buffer = np.zeros((4, 0))
 
     cdef inline double spread(self, double n) noexcept nogil:
         return 1 / sqrt(n * (n + 1))
@@ -88,7 +89,7 @@ cdef class Recursion:
     cdef double widest_spacing(self, double n) noexcept nogil:
         """The grid that holds V(n, ·) finely enough. It widens as n falls."""
         cdef double excess = self.spread(n) * sqrt(self.horizon) / self.allowance(n)
-        return self.spread(n) / (0.72 * pow(excess, 1.0 / (ORDER + 1)))
+        return self.spread(n) / (1.2 * pow(excess, 1.0 / (ORDER + 1)))
 
     cdef int64_t layers_needed(self, double n) noexcept nogil:
         """How far to look past n, so that what is learned later is worth under a tenth of tol."""
@@ -101,9 +102,8 @@ cdef class Recursion:
     cdef int reserve(self, int64_t needed) except -1 nogil:
         if needed > self.room:
             with gil:
-                buffer = np.zeros(8 * needed)
-                if self.buffer is not None:
-                    buffer[2 * needed:][:self.room] = self.buffer[self.room:2 * self.room]
+                buffer = np.zeros((4, 2 * needed))
+                buffer[:, :self.room] = self.buffer
                 self.buffer, self.room = buffer, 2 * needed
                 self.values = doubles(buffer, 4 * self.room) + self.room
                 self.fresh, self.kernel = self.values + self.room, self.values + 2 * self.room

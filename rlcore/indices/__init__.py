@@ -3,7 +3,8 @@
 from rlcore.indices._bayes import BayesOptimal, bayes_optimal
 from rlcore.indices._conjugate import gittins_bernoulli, gittins_normal
 from rlcore.indices._rested import gittins
-from rlcore.indices._restless import NotIndexableError, whittle
+from rlcore.indices._restless import whittle
+from rlcore.indices._subsidies import NotIndexableError
 
 __all__ = [
     "BayesOptimal",

@@ -10,6 +10,7 @@ class Outcome(IntEnum):
     RETRACTED = 2
     REVERSED = 3
     STUCK = 4
+    IMPRECISE = 5
 
 @final
 class Elimination:

@@ -11,6 +11,8 @@ from rlcore._common.checks import Floats
 from rlcore._common.memory import require_memory
 from rlcore.indices._chains import dense, exponent, in_one_order, read_chain, read_rewards
 from rlcore.indices._elimination import Elimination
+from rlcore.indices._sparse import SparseElimination
+from rlcore.model.contents import Contents
 
 
 def gittins(
@@ -21,6 +23,7 @@ def gittins(
     The index of a state is the best ratio of discounted reward to discounted time, over all
     rules for stopping after at least one step. It is the safe reward per step at which playing
     on and quitting for good tie. The method is direct, so the only error is rounding.
+    A sparse chain stays sparse for as long as that is faster.
 
     Parameters
     ----------
@@ -50,9 +53,30 @@ def gittins(
     n = chain.rows.n_states
     rewards = read_rewards("rewards", rewards, n)
     power = exponent(rewards)
-    indices = np.empty(n)
-    require_memory(f"the Gittins indices of {n:,} states", 16 * n * n)
+    rewards, times, indices = np.ldexp(rewards, -power), np.ones(n), np.empty(n)
     with Watch("Gittins indices", n, progress, "state") as watch:
-        parts = discount * dense(chain), np.ldexp(rewards, -power), np.ones(n), np.arange(n)
-        Elimination(*parts, indices, n, np.inf).rested(discount, watch)
+        if chain.rows.columns is None or len(chain.rows.columns) > n * n / 16:
+            require_memory(f"the Gittins indices of {n:,} states", 16 * n * n)
+            states, matrix, price = np.arange(n), discount * dense(chain), np.inf
+        else:
+            start = SparseElimination(_canonical(chain).rows, discount, rewards, times, indices)
+            start.run(watch)
+            watch.tick(n - start.left)
+            require_memory(f"the last {start.left:,} states of this chain", 8 * start.left**2)
+            (states, matrix), price = start.remainder(), start.price
+            del start
+        if len(states):
+            rest = Elimination(
+                matrix, rewards[states], times[states], states, indices, len(states), price
+            )
+            rest.rested(discount, watch)
     return np.ldexp(indices, power)
+
+
+def _canonical(chain: Contents) -> Contents:
+    """A sparse chain with its repeated entries added up."""
+    if chain.rows.ascending:
+        return chain
+    matrix = chain.to_scipy().copy()
+    matrix.sum_duplicates()
+    return read_chain("transitions", matrix)

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.special import ndtr
 
 from rlcore._common.checks import Floats
 
@@ -51,10 +52,14 @@ def whittle(
     return indices
 
 
+def _depth(discount: float, tol: float) -> int:
+    """Steps until the discount, times the spread of what is still to be learned, is below tol."""
+    return math.ceil(math.log(tol / math.sqrt(1 - discount)) / math.log(max(discount, 0.1)))
+
+
 def gittins_bernoulli(a: float, b: float, discount: float, tol: float = 1e-6) -> float:
     """Newton's method on the safe reward, over a whole lattice that is deep enough for ``tol``."""
-    depth = math.ceil(math.log(50 * tol) / math.log(discount)) if discount > 0.98 else None
-    depth = depth or math.ceil(math.log(tol) / math.log(max(discount, 0.1)))
+    depth = _depth(discount, tol)
     wins, price = a + np.arange(depth + 1), a / (a + b)
     while True:
         gain = wins / (a + b + depth) - price
@@ -71,38 +76,34 @@ def gittins_bernoulli(a: float, b: float, discount: float, tol: float = 1e-6) ->
             return price
 
 
-def gittins_normal(n: float, discount: float, tol: float = 1e-5, nodes: int = 5) -> float:
+def gittins_normal(n: float, discount: float, tol: float = 1e-5, nodes: int = 4) -> float:
     """Recurse on the value of the posterior mean, held at Gauss–Legendre nodes.
 
-    The nodes start at the stopping boundary, where the value has its only kink. Beyond the last
-    of them the value is that of playing for ever.
+    The nodes start at the stopping boundary, where the value has its only kink. Above ``top``
+    the value is that of playing for ever.
     """
-    from scipy.special import ndtr
-
     horizon = 1 / (1 - discount)
-    depth = math.ceil(math.log(tol) / math.log(max(discount, 0.1)))
     roots, shares = np.polynomial.legendre.leggauss(nodes)
     points, weighted, top, edge = np.zeros(0), np.zeros(0), 0.0, 0.0
-    for count in n + np.arange(depth, -1, -1):
-        spread = 1 / math.sqrt(count * (count + 1))
 
-        def gain(means: Floats, y: Floats = points, w: Floats = weighted, top: float = top,
-                 spread: float = spread) -> Floats:  # fmt: skip
-            z = (means - top) / spread
-            tail = means * ndtr(z) + spread * np.exp(-z * z / 2) / math.sqrt(2 * math.pi)
-            near = np.exp(-0.5 * ((means[:, None] - y) / spread) ** 2) @ w
-            mean_value = horizon * tail + near / (spread * math.sqrt(2 * math.pi))
-            return np.asarray(means + discount * mean_value)
+    def gain(means: Floats) -> Floats:
+        z = (means - top) / spread
+        tail = means * ndtr(z) + spread * np.exp(-z * z / 2) / math.sqrt(2 * math.pi)
+        near = np.exp(-0.5 * ((means[:, None] - points) / spread) ** 2) @ weighted
+        later = horizon * tail + near / (spread * math.sqrt(2 * math.pi))
+        return np.asarray(means + discount * later)
 
-        step = math.inf
-        while abs(step) > 1e-4 * tol * spread:
+    for count in n + np.arange(_depth(discount, tol), -1, -1):
+        spread, step = 1 / math.sqrt(count * (count + 1)), math.inf
+        while abs(step) > tol * spread:
             here, beside = gain(np.array([edge, edge + 1e-6 * spread]))
             step = here * 1e-6 * spread / (beside - here)
             edge -= step
         reach = min(6 / math.sqrt(count), -math.log(tol) * spread * math.sqrt(horizon))
         panels = math.ceil((reach + 3 * spread - edge) / (2 * spread))
-        points = (edge + spread * (2 * np.arange(panels)[:, None] + 1 + roots)).ravel()
-        weighted, top = gain(points) * np.tile(spread * shares, panels), edge + 2 * spread * panels
+        grid = (edge + spread * (2 * np.arange(panels)[:, None] + 1 + roots)).ravel()
+        weighted = gain(grid) * np.tile(spread * shares, panels)
+        points, top = grid, edge + 2 * spread * panels
     return -float(edge)
 
 

@@ -1,0 +1,212 @@
+"""The first steps of the Gittins elimination, for as long as the chain stays sparse.
+
+The steps are those of `_elimination`. Self-loops are never stored, as the pivot is found from
+the rest of its row.
+"""
+
+cimport cython
+cimport numpy as cnp
+from libc.stdint cimport int32_t, int64_t
+from libc.stdlib cimport calloc, free, realloc
+
+from rlcore._common._arrays cimport doubles, ints
+from rlcore._common._runtime cimport Watch
+from rlcore.model._rows cimport Model, Rows
+
+import numpy as np
+
+from rlcore._common.memory import require_memory
+
+cnp.import_array()
+
+cdef enum:
+    BLAS_ADVANTAGE = 100  # entries that BLAS updates in the time of one sparse update
+    BYTES_PER_ENTRY = 48  # in its row and in its column, with room to grow
+
+cdef double NEGLIGIBLE = 1e-140
+
+cdef struct Entry:
+    double value
+    int32_t column
+
+cdef struct State:
+    Entry* row
+    int32_t* sources  # the rows that have, or once had, an entry in this column
+    int32_t length, room, n_sources, source_room
+    int32_t rank  # its place in the heap, or -1 once it is eliminated
+    int32_t mark  # one more than its place in the pivot's row, or 0
+
+cdef struct Ranked:
+    double ratio
+    int32_t state
+
+
+cdef inline void* grown(void* items, int32_t* room, size_t size) except NULL nogil:
+    room[0] = min(2 * <int64_t>room[0] + 4, 0x7FFFFFFF)
+    items = realloc(items, room[0] * size)
+    if items == NULL:
+        with gil:
+            raise MemoryError("the elimination has filled the memory")
+    return items
+
+
+@cython.final
+cdef class SparseElimination:
+    """Works in place on `rewards` and `times`."""
+
+    cdef Rows rows
+    cdef object arrays
+    cdef State* states
+    cdef Ranked* heap
+    cdef int32_t* seen  # for each place in the pivot's row, the last row that had its column
+    cdef double* rewards
+    cdef double* times
+    cdef double* indices
+    cdef double discount
+    cdef int64_t n, entries, allowed
+    cdef readonly int64_t left
+    cdef readonly double price
+
+    def __cinit__(self, Rows rows not None, double discount, rewards, times, indices):
+        cdef int64_t n = rows.model.n_states
+        if rows.model.columns == NULL or rows.model.n_pairs != n or not rows.model.ascending:
+            raise ValueError("expected a sparse chain whose rows have rising columns")
+        self.rows, seen = rows, np.empty(n, np.int32)
+        self.arrays, self.seen = (rewards, times, indices, seen), ints(seen, n)
+        self.rewards, self.times = doubles(rewards, n), doubles(times, n)
+        self.indices, self.discount, self.price = doubles(indices, n), discount, np.inf
+        self.states = <State*>calloc(n, sizeof(State))
+        self.heap = <Ranked*>calloc(n, sizeof(Ranked))
+        if self.states == NULL or self.heap == NULL:
+            raise MemoryError("the elimination has filled the memory")
+        self.n = self.left = n
+
+    def __dealloc__(self):
+        cdef int64_t state
+        for state in range(self.n):
+            free(self.states[state].row)
+            free(self.states[state].sources)
+        free(self.states)
+        free(self.heap)
+
+    cdef inline int add(self, int32_t source, int32_t column, double value) except -1 nogil:
+        cdef State* row = self.states + source
+        cdef State* target = self.states + column
+        if source == column or value < NEGLIGIBLE:
+            return 0
+        if row.length == row.room:
+            row.row = <Entry*>grown(row.row, &row.room, sizeof(Entry))
+        if target.n_sources == target.source_room:
+            target.sources = <int32_t*>grown(target.sources, &target.source_room, sizeof(int32_t))
+        row.row[row.length], target.sources[target.n_sources] = Entry(value, column), source
+        row.length += 1
+        target.n_sources += 1
+        self.entries += 1
+        if self.entries > self.allowed:
+            self.allowed += self.entries // 4 + 1_000_000
+            with gil:
+                require_memory("eliminating this chain's states", BYTES_PER_ENTRY * self.allowed)
+        return 0
+
+    cdef inline void rise(self, int64_t rank, Ranked item) noexcept nogil:
+        while rank and self.heap[(rank - 1) // 2].ratio < item.ratio:
+            self.settle(rank, self.heap[(rank - 1) // 2])
+            rank = (rank - 1) // 2
+        self.settle(rank, item)
+
+    cdef inline void settle(self, int64_t rank, Ranked item) noexcept nogil:
+        self.heap[rank], self.states[item.state].rank = item, rank
+
+    cdef void pop(self) noexcept nogil:
+        """Move the hole at the top down to a leaf, and let the last item rise from there."""
+        cdef int64_t rank = 0, child = 1
+        cdef int32_t best = self.heap[0].state
+        self.left -= 1
+        while child < self.left:
+            child += child + 1 < self.left and self.heap[child + 1].ratio > self.heap[child].ratio
+            self.settle(rank, self.heap[child])
+            rank, child = child, 2 * child + 1
+        self.rise(rank, self.heap[self.left])
+        self.states[best].rank = -1
+
+    cdef int merge(self, int32_t source, int32_t best, double pivot) except -1 nogil:
+        """Replace one row's entry for the eliminated state by that state's row."""
+        cdef State* state = self.states + source
+        cdef const State* removed = self.states + best
+        cdef int32_t mark, k = 0
+        while state.row[k].column != best:
+            k += 1
+        cdef double share = state.row[k].value / pivot
+        state.length -= 1
+        state.row[k] = state.row[state.length]
+        self.entries -= 1
+        for k in range(state.length):
+            mark = self.states[state.row[k].column].mark
+            if mark:
+                state.row[k].value += share * removed.row[mark - 1].value
+                self.seen[mark - 1] = source
+        for k in range(removed.length):
+            if self.seen[k] != source:
+                self.add(source, removed.row[k].column, share * removed.row[k].value)
+        self.rewards[source] += share * self.rewards[best]
+        self.times[source] += share * self.times[best]
+        # The new ratio is a mean of the old one and the best, so it can only rise.
+        cdef double ratio = self.rewards[source] / self.times[source]
+        self.rise(state.rank, Ranked(max(ratio, self.heap[state.rank].ratio), source))
+        return 0
+
+    cdef int64_t step(self) except -1 nogil:
+        """Eliminate the best state, and return the work that it took."""
+        cdef int32_t k, source, best = self.heap[0].state
+        cdef State* state = self.states + best
+        cdef int64_t work = 50
+        self.indices[best] = self.price = min(self.price, self.heap[0].ratio)
+        self.pop()
+        cdef double pivot = (1 - self.discount) * self.times[best]
+        for k in range(state.length):
+            pivot += state.row[k].value
+            self.states[state.row[k].column].mark, self.seen[k] = k + 1, -1
+        for k in range(state.n_sources):
+            source = state.sources[k]
+            if self.states[source].rank >= 0:
+                work += self.states[source].length + state.length
+                self.merge(source, best, pivot)
+        for k in range(state.length):
+            self.states[state.row[k].column].mark = 0
+        self.entries -= state.length
+        free(state.row)
+        free(state.sources)
+        state.row, state.sources = NULL, NULL
+        return work
+
+    def run(self, Watch watch not None):
+        """Eliminate states until the rest would go faster as a dense matrix."""
+        cdef const Model* chain = &self.rows.model
+        cdef int64_t entry, work
+        cdef int32_t state
+        cdef double chance, usual = 0
+        with nogil:
+            for state in range(self.n):
+                for entry in range(chain.first_entry[state], chain.first_entry[state + 1]):
+                    chance = self.discount * chain.probabilities[entry]
+                    self.add(state, chain.columns[entry], chance)
+                self.rise(state, Ranked(self.rewards[state] / self.times[state], state))
+                if watch.interrupted(1000, 0):
+                    break
+            while not watch.stopped and self.left * self.left > BLAS_ADVANTAGE * usual:
+                work = self.step()
+                usual += (work - usual) / 16
+                watch.interrupted(4 * work, self.n - self.left)
+
+    def remainder(self):
+        """The states that are left, and their rows and columns as a dense matrix."""
+        cdef int64_t rank, k
+        cdef const State* state
+        states, matrix = np.empty(self.left, np.int64), np.zeros((self.left, self.left))
+        cdef double* entries = doubles(matrix, self.left * self.left)
+        for rank in range(self.left):
+            states[rank], state = self.heap[rank].state, self.states + self.heap[rank].state
+            for k in range(state.length):
+                entries[self.states[state.row[k].column].rank] = state.row[k].value
+            entries += self.left
+        return states, matrix

@@ -1,0 +1,197 @@
+"""Following a restless arm's optimal policy as the subsidy for resting changes.
+
+Under a policy with matrix P, rewards r and activity a (1 where active), a subsidy λ for resting
+makes acting once in each state better than resting by
+
+    (r₁ − r₀ + X r) − λ (1 + X a),    where X = α (P₁ − P₀) (I − αP)⁻¹.
+
+The rows of P₁ − P₀ sum to 0, so adding 1 to a column of I − αP leaves X as it is. That removes
+the eigenvalue 1 − α, and so the same formula serves the average, at α = 1.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import lapack
+
+from rlcore._common._runtime import Watch
+from rlcore._common.checks import Flags, Floats
+from rlcore._common.errors import ConvergenceError
+from rlcore.indices._elimination import Elimination, Outcome
+
+# Multiplications between two looks at Ctrl-C.
+_STRIP = 4e9
+# Subsidies this close count as one, on the scale of the rewards.
+_SLIVER = 1e-7
+# While rewards and times stay below this, rounding stays below a sliver.
+_SAFE_PEAK = 1e4
+
+
+class NotIndexableError(ValueError):
+    """The arm has no Whittle indices: some state turns from passive to active as resting pays more.
+
+    Examples
+    --------
+    >>> issubclass(NotIndexableError, ValueError)
+    True
+    """
+
+
+class _ImpreciseError(Exception):
+    """A descent reached a policy that mixes too slowly for float64."""
+
+
+class _MultichainError(Exception):
+    """Under the average, a descent reached a policy with several closed classes."""
+
+
+class Arm(NamedTuple):
+    passive: Floats
+    active: Floats
+    passive_rewards: Floats
+    active_rewards: Floats
+    discount: float
+
+    def mirrored(self) -> "Arm":
+        """The arm with its actions swapped, whose indices are the negatives of this one's."""
+        return Arm(
+            self.active, self.passive, self.active_rewards, self.passive_rewards, self.discount
+        )
+
+    def reversed(self) -> "Arm":
+        """The arm with its states in the opposite order, which changes only the rounding."""
+        passive, active, low, high = (np.flip(array).copy() for array in self[:4])
+        return Arm(passive, active, low, high, self.discount)
+
+    def matrix(self, acting: Flags) -> Floats:
+        return (
+            np.where(acting[:, None], self.active, self.passive) if acting.any() else self.passive
+        )
+
+
+def _is_unichain(matrix: Floats) -> bool:
+    """Whether there is one closed class. This comes from the graph, never from a threshold."""
+    if matrix.all(axis=0).any():
+        return True
+    from scipy.sparse import csgraph, csr_array
+
+    graph = csr_array(matrix)
+    count, classes = csgraph.connected_components(graph, connection="strong")
+    sources = np.repeat(classes, np.diff(graph.indptr))
+    return bool(count - len(np.unique(sources[sources != classes[graph.indices]])) == 1)
+
+
+def _advantages(arm: Arm, acting: Flags, watch: Watch) -> tuple[Floats, Floats, Floats]:
+    """X, and the two terms of the gain from acting, under one policy."""
+    n, policy = len(acting), arm.matrix(acting)
+    if arm.discount == 1 and not _is_unichain(policy):
+        raise _MultichainError
+    system = policy * -arm.discount
+    system.ravel()[:: n + 1] += 1
+    system[:, 0] += 1
+    # LAPACK sees the transposes, which turns X (I − αP) = α (P₁ − P₀) into its usual form.
+    factors, swaps, singular = lapack.dgetrf(system.T, overwrite_a=True)
+    if singular:
+        raise _ImpreciseError
+    visits = arm.active - arm.passive
+    visits *= arm.discount
+    height = int(_STRIP / n**2) + 1
+    for first in range(0, n, height):
+        watch.tick(int(np.count_nonzero(acting)))
+        lapack.dgetrs(factors, swaps, visits[first : first + height].T, overwrite_b=True)
+    earned = np.where(acting, arm.active_rewards, arm.passive_rewards)
+    # Not `@`: NumPy has its own BLAS, whose threads would then compete with SciPy's.
+    rewards, times = np.einsum("ij,kj->ki", visits, np.array([earned, acting]), order="C")
+    return visits, rewards + (arm.active_rewards - arm.passive_rewards), times + 1
+
+
+def _descend(arm: Arm, indices: Floats, peaks: list[float], watch: Watch) -> None:
+    """Lower the subsidy from infinity, filling in the indices, which start as NaN."""
+    n, price = len(indices), np.inf
+    acting, strict = np.zeros(n, np.bool_), np.zeros(n, np.bool_)
+    for _ in range(4 * n + 4):
+        matrix, rewards, times = _advantages(arm, acting, watch)
+        states, resting = np.argsort(acting, kind="stable"), n - int(np.count_nonzero(acting))
+        if resting < n:
+            matrix, rewards, times = matrix[np.ix_(states, states)], rewards[states], times[states]
+        run = Elimination(matrix, rewards, times, states, indices, resting, price)
+        outcome, price = run.restless(strict, watch), run.price
+        peaks.append(run.peak)
+        acting[states[run.passive :]] = True
+        if outcome == Outcome.FINISHED:
+            return
+        if outcome == Outcome.REVERSED:
+            raise NotIndexableError(
+                f"the arm is not indexable: as the subsidy rises, state {run.culprit} turns "
+                "from passive back to active"
+            )
+        if outcome == Outcome.RETRACTED:
+            acting[run.culprit], indices[run.culprit] = False, np.nan
+        elif outcome == Outcome.STUCK and arm.discount == 1 and not _is_unichain(arm.active):
+            # A state that ties at every lower subsidy would close a class of its own.
+            if (np.minimum(rewards, times)[: run.passive] >= -4 * run.noise()).any():
+                raise _MultichainError
+            indices[~acting] = -np.inf
+            return
+        elif outcome != Outcome.STALE:
+            break
+    raise _ImpreciseError
+
+
+def _from_both_ends(arm: Arm, peaks: list[float], watch: Watch) -> Floats:
+    """Descend; and if that meets a policy that cannot be evaluated, ascend to meet it.
+
+    A policy that mixes slowly is as a rule optimal only on a sliver of subsidies, as in a queue
+    with a long buffer. The states that neither run reaches have their indices in that sliver.
+    """
+    runs, multichain = np.full((2, len(arm.passive)), np.nan), False
+    for sign, side, indices in zip((1, -1), (arm, arm.mirrored()), runs, strict=True):
+        try:
+            _descend(side, indices, peaks, watch)
+        except (_ImpreciseError, _MultichainError) as error:
+            multichain |= isinstance(error, _MultichainError)
+        else:
+            return sign * indices
+    falling, rising = runs[0], -runs[1]
+    high, low = np.fmin.reduce(falling), np.fmax.reduce(rising)
+    sliver = _SLIVER * (1 + abs(high))
+    if abs(high - low) <= sliver and not (falling - rising > sliver).any():
+        rising[np.isnan(rising)] = (low + high) / 2
+        return np.where(np.isnan(falling), rising, falling)
+    if multichain:
+        raise ValueError(
+            "the average does not settle this arm's indices: at some subsidy, the optimal policy "
+            "splits the states into separate closed classes; pass a discount such as 0.9999"
+        )
+    raise _unsettled()
+
+
+def _unsettled() -> ConvergenceError:
+    return ConvergenceError(
+        "float64 cannot settle this arm's indices: under some policy it takes too long to move "
+        "between its states; pass a lower discount"
+    )
+
+
+def checked_indices(arm: Arm, watch: Watch) -> Floats:
+    """The indices. Where rounding could have grown, a second run must confirm the verdict."""
+    peaks: list[float] = []
+
+    def verdict(arm: Arm) -> Floats | NotIndexableError:
+        try:
+            return _from_both_ends(arm, peaks, watch)
+        except NotIndexableError as error:
+            return error
+
+    first = verdict(arm)
+    if max(peaks) > _SAFE_PEAK:
+        second = verdict(arm.reversed())
+        if isinstance(first, np.ndarray) and isinstance(second, np.ndarray):
+            confirmed = np.allclose(first, second[::-1], _SLIVER, _SLIVER)
+        else:
+            confirmed = type(first) is type(second)
+        if not confirmed:
+            raise _unsettled()
+    if isinstance(first, NotIndexableError):
+        raise first
+    return first
