@@ -1,4 +1,6 @@
 # How a state, as the user holds it, becomes the features that a learner reads.
+cimport numpy as cnp
+from cpython.long cimport PyLong_AsLongLongAndOverflow
 from libc.stdint cimport int64_t
 
 from rlcore._common._platform cimport flat_void
@@ -55,8 +57,17 @@ cdef class Encoder:
 
     cdef object open_one(self, Batch* batch, str name, object state)
     cdef bint open_plain(self, Batch* batch, object state) noexcept
+    cdef bint is_plainly_one(self, Batch* batch, object states) noexcept
     cdef int64_t open_many(self, Batch* batch, tuple states) except -1
     cdef object open_scratch(self, Scratch* scratch, bint merge)
+
+
+cdef inline int64_t plain_index(object item) noexcept:
+    """The value of a Python or NumPy integer, or -1."""
+    cdef int overflow
+    if type(item) is int or isinstance(item, cnp.integer):
+        return PyLong_AsLongLongAndOverflow(item, &overflow)
+    return -1
 
 
 cdef inline flat_void find_tiles(

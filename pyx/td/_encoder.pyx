@@ -1,7 +1,6 @@
 """The compiled side of a features object."""
 
 cimport numpy as cnp
-from cpython.long cimport PyLong_AsLongLongAndOverflow
 from libc.float cimport DBL_MAX
 from libc.math cimport fabs
 from libc.stdint cimport int64_t
@@ -9,14 +8,6 @@ from libc.stdint cimport int64_t
 from rlcore._common._arrays cimport data_of, doubles, empty, longs, zeros
 
 cnp.import_array()
-
-
-cdef inline int64_t plain_index(object item) noexcept:
-    """The value of a Python or NumPy integer, or -1."""
-    cdef int overflow
-    if type(item) is int or isinstance(item, cnp.integer):
-        return PyLong_AsLongLongAndOverflow(item, &overflow)
-    return -1
 
 
 cdef inline bint is_vector(object state, int kind) noexcept:
@@ -110,6 +101,10 @@ cdef class Encoder:
             for k in range(batch.width):
                 valid &= self.lowest[k] <= batch.values[k] <= self.highest[k]
         return valid
+
+    cdef bint is_plainly_one(self, Batch* batch, object states) noexcept:
+        """As `open_plain`, where a batch is allowed too. A vector of one entry is a batch."""
+        return self.open_plain(batch, states) and (batch.values == NULL or batch.width > 1)
 
     cdef object open_one(self, Batch* batch, str name, object state):
         """Check one state and point `batch` at it. Keep the result for as long as the batch."""

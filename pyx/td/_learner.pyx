@@ -209,8 +209,7 @@ cdef class Learner(Guarded):
     def _plain_estimates(self, state):
         """The estimates for one state that needs no conversion; otherwise None."""
         cdef Batch batch
-        # A flat array of one entry may be a batch of one.
-        if not self.reader().open_plain(&batch, state) or (batch.values and batch.width == 1):
+        if not self.reader().is_plainly_one(&batch, state):
             return None
         result = empty(self.core.n_actions, cnp.NPY_FLOAT64)
         cdef double* out = doubles(result, self.core.n_actions)

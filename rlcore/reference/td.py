@@ -112,3 +112,180 @@ class TDLambda:
         if terminated or truncated:
             self.end_episode()
         return error
+
+
+class Agent(TDLambda):
+    """Sarsa(λ), Expected Sarsa(λ) or Q(λ), with weights of shape (features, actions).
+
+    ``method`` is "sarsa", "expected" or "q". ``sign`` is -1 for costs.
+    """
+
+    def __init__(self, method: str, epsilon: float, sign: float, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.method, self.epsilon, self.sign = method, epsilon, sign
+        self.old_values: Floats | None = None
+        self.old_best = 0.0
+
+    def step(
+        self,
+        x: Floats,
+        action: int,
+        reward: float,
+        next_x: Floats,
+        terminated: bool,
+        truncated: bool,
+        next_action: int,
+        next_available: Flags,
+    ) -> float:
+        """Learn from one step, and return its TD error."""
+        if self.old_values is not None:
+            self.old_value = self.old_values[action]
+            if self.method == "q" and self.old_value != self.old_best:
+                self.end_episode()
+        values = next_x @ self.weights
+        best = self.sign * (self.sign * values[next_available]).max()
+        following = {
+            "sarsa": values[next_action],
+            "expected": (1 - self.epsilon) * best + self.epsilon * values[next_available].mean(),
+            "q": best,
+        }[self.method]
+        error = reward - self.gain - x @ self.weights[:, action]
+        error += 0.0 if terminated else self.discount * following
+        self.learn_error(np.outer(x, np.arange(len(values)) == action), error)
+        self.old_values, self.old_best = values, best
+        if terminated or truncated:
+            self.end_episode()
+            self.old_values = None
+        return float(error)
+
+
+def q_learning(
+    q: Floats,
+    reset: Callable[[], int],
+    step: Callable[[int, int], tuple[int, float, bool]],
+    n_steps: int,
+    discount: float,
+    step_size: float,
+    epsilon: float,
+    rng: np.random.Generator,
+) -> None:
+    """One-step Q-learning, in place. ``step`` gives the next state, reward and termination."""
+    state = reset()
+    for _ in range(n_steps):
+        if rng.random() < epsilon:
+            action = int(rng.integers(q.shape[1]))
+        else:
+            best = np.flatnonzero(q[state] == q[state].max())
+            action = int(best[0] if len(best) == 1 else rng.choice(best))
+        next_state, reward, terminated = step(state, action)
+        target = reward if terminated else reward + discount * q[next_state].max()
+        q[state, action] += step_size * (target - q[state, action])
+        state = reset() if terminated else next_state
+
+
+def gae(
+    rewards: Any,
+    values: Any,
+    next_values: Any,
+    discount: float,
+    lam: float,
+    terminated: Flags,
+    truncated: Flags,
+) -> Any:
+    """Generalised advantages, one row at a time from the last."""
+    advantages = rewards + discount * np.where(terminated, 0, next_values) - values
+    decays = np.where(terminated | truncated, 0, advantages.dtype.type(discount * lam))
+    for t in range(len(advantages) - 2, -1, -1):
+        advantages[t] += decays[t] * advantages[t + 1]
+    return advantages
+
+
+def lambda_returns(
+    rewards: Any, next_values: Any, discount: float, lam: float, terminated: Flags, truncated: Flags
+) -> Any:
+    """λ-returns, one row at a time from the last."""
+    returns = rewards + discount * np.where(terminated, 0, next_values)
+    ended = terminated | truncated
+    for t in range(len(returns) - 2, -1, -1):
+        returns[t] += np.where(ended[t], 0, discount * lam * (returns[t + 1] - next_values[t]))
+    return returns
+
+
+def n_step_returns(
+    rewards: Any, next_values: Any, n: int, discount: float, terminated: Flags, truncated: Flags
+) -> Any:
+    """n-step returns, lengthened one step at a time."""
+    returns = rewards + discount * np.where(terminated, 0, next_values)
+    going = ~(terminated | truncated)[:-1]
+    for _ in range(min(n, len(returns)) - 1):
+        returns[:-1] = np.where(going, rewards[:-1] + discount * returns[1:], returns[:-1])
+    return returns
+
+
+def tiles(points: Floats, low: Floats, high: Floats, tilings: int, across: int) -> Any:
+    """The active tiles of each point, for a number of tilings that is a power of two above 1."""
+    axes = np.arange(len(low))
+    slices = ((points - low) * (across * tilings / (high - low))).astype(np.int64)
+    shifts = np.outer(np.arange(tilings), 2 * axes + 1) % tilings
+    places = (slices.clip(0, across * tilings - 1)[..., None, :] + shifts) // tilings
+    return places @ (across + 1) ** axes + np.arange(tilings) * (across + 1) ** len(low)
+
+
+def lstd(
+    x: Floats,
+    rewards: Floats,
+    next_x: Floats,
+    terminated: Flags,
+    truncated: Flags,
+    discount: float,
+    lam: float,
+) -> Floats:
+    """LSTD(λ) on rows of features."""
+    traces = x
+    if lam:
+        traces, decays = x.copy(), discount * lam * ~(terminated | truncated)
+        for t in range(1, len(x)):
+            traces[t] += decays[t - 1] * traces[t - 1]
+    differences = x - (discount * ~terminated)[:, None] * next_x
+    return np.linalg.lstsq(traces.T @ differences, rewards @ traces, rcond=None)[0]
+
+
+def lspi(
+    x: Floats,
+    actions: NDArray[np.int64],
+    rewards: Floats,
+    next_x: Floats,
+    terminated: Flags,
+    n_actions: int,
+    discount: float,
+    max_iterations: int = 100,
+) -> Floats:
+    """LSPI for rewards, from the policy that always takes action 0."""
+
+    def placed(rows: Floats, chosen: NDArray[np.int64]) -> Floats:
+        result = np.zeros((*rows.shape, n_actions))
+        result[np.arange(len(rows)), :, chosen] = rows
+        return result.reshape(len(rows), -1)
+
+    pairs, policy = placed(x, actions), np.zeros(len(x), np.int64)
+    for _ in range(max_iterations):
+        weights = lstd(pairs, rewards, placed(next_x, policy), terminated, terminated, discount, 0)
+        weights = weights.reshape(-1, n_actions)
+        policy, last = (next_x @ weights).argmax(axis=1), policy
+        if np.array_equal(policy, last):
+            break
+    return weights
+
+
+def fixed_point(
+    sample: Callable[[Any, np.random.Generator], Any],
+    start: Any,
+    n_steps: int,
+    power: float,
+    rng: np.random.Generator,
+) -> Any:
+    """The Robbins-Monro iteration."""
+    estimate = start
+    for n in range(1, n_steps + 1):
+        estimate = estimate + n**-power * (sample(estimate, rng) - estimate)
+    return estimate

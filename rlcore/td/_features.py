@@ -268,7 +268,9 @@ class Sparse(Features, tag="td.Sparse"):
             rows = checks.numeric(name, states, 2)
             if rows.shape[1] == self.n_features:
                 self._refuse_one_hot(name)
-            return States(len(rows), rows.shape[1], _numbers(name, rows, self.n_features, 2).ravel())
+            return States(
+                len(rows), rows.shape[1], _numbers(name, rows, self.n_features, 2).ravel()
+            )
         if not hasattr(states, "__len__"):
             raise TypeError(f"{name} must be a batch of states, not {states!r}")
         return self._from_lists(name, list(states))

@@ -1,0 +1,127 @@
+# Choosing actions, and one step of Sarsa(λ), Expected Sarsa(λ) or Watkins's Q(λ).
+#
+# A score is an action's value times `sign`, so the best action always has the highest score.
+from libc.math cimport INFINITY
+from libc.stdint cimport int32_t, int64_t
+
+from rlcore._common._platform cimport flat_double, flat_int, unlikely
+from rlcore._common._random cimport Stream, below, uniform
+from rlcore.td._core cimport Core, admit, advance, cut_traces, estimate
+from rlcore.td._encoder cimport Kind, View
+
+
+cdef enum Target:
+    SAMPLED  # Sarsa
+    EXPECTED
+    GREEDY  # Q-learning
+
+
+cdef struct Choices:
+    # The actions that are available in one state.
+    const int32_t* actions  # NULL if they are 0 to n - 1
+    int64_t n
+
+
+cdef struct Actor:
+    Target target
+    Stream stream
+    double epsilon, sign
+    double* scores  # by action; free for any use
+    # What the last step bootstrapped from. `history.bootstrap` is not used.
+    double* next_scores
+    double best_next_score
+    double error
+
+
+cdef inline int64_t action_at(const Choices* choices, int64_t k) noexcept nogil:
+    return k if choices.actions == NULL else choices.actions[k]
+
+
+cdef inline Choices listed_choices(
+    const int64_t* first_pair, const int32_t* actions, int64_t state
+) noexcept nogil:
+    """The actions of a state, from lists laid out as a model's are."""
+    cdef int64_t first = first_pair[state]
+    if actions != NULL:
+        actions += first
+    return Choices(actions, first_pair[state + 1] - first)
+
+
+cdef inline flat_double score(
+    const Core* core, Kind kind, const View* x, const Choices* choices, double sign, double* scores
+) noexcept nogil:
+    """Score each available action, and return the best score."""
+    cdef double best = -INFINITY
+    cdef int64_t k, action
+    for k in range(choices.n):
+        action = action_at(choices, k)
+        scores[action] = sign * estimate(core, kind, x, action)
+        best = max(best, scores[action])
+    return best
+
+
+cdef inline flat_int pick_best(
+    Stream* stream, const Choices* choices, const double* scores, double best
+) noexcept nogil:
+    """The place among the choices of the best action. Exact ties are broken at random."""
+    cdef int64_t k, ties = 0, place = 0
+    cdef bint is_best
+    for k in range(choices.n):
+        is_best = scores[action_at(choices, k)] == best
+        ties += is_best
+        place += k * is_best
+    if unlikely(ties > 1):
+        ties, place = below(stream, ties), -1
+        while ties >= 0:
+            place += 1
+            ties -= scores[action_at(choices, place)] == best
+    return place
+
+
+cdef inline flat_int pick(
+    Actor* actor, const Choices* choices, const double* scores, double best
+) noexcept nogil:
+    """The place among the choices of an ε-greedy action."""
+    if unlikely(uniform(&actor.stream) < actor.epsilon):
+        return below(&actor.stream, choices.n)
+    return pick_best(&actor.stream, choices, scores, best)
+
+
+cdef inline flat_int learn_step(
+    Core* core, Actor* actor, Kind kind, const View* x, int64_t action, double reward,
+    const View* following, const Choices* choices, int64_t* place,
+) noexcept nogil:
+    """Learn from one step, and say whether it was admitted. The caller ends an episode.
+
+    `choices` are those of the following state: none if the process ended. Sarsa bootstraps from
+    the one at `place`, which it draws first if that is negative.
+    """
+    cdef double value = estimate(core, kind, x, action), drift = 0, best = 0, bootstrap = 0
+    cdef double expected = actor.next_scores[action]
+    cdef int64_t k
+    # An error flows back only through an action that the last target allowed for: an available
+    # one, whose score is not NaN, and for Q(λ) a greedy one.
+    cdef bint follows = expected == (actor.best_next_score if actor.target == GREEDY else expected)
+    cdef bint continues = core.traced and core.history.episode_steps > 0
+    if choices.n:
+        bootstrap = best = score(core, kind, following, choices, actor.sign, actor.scores)
+        if actor.target == SAMPLED:
+            if place[0] < 0:
+                place[0] = pick(actor, choices, actor.scores, best)
+            bootstrap = actor.scores[action_at(choices, place[0])]
+        elif actor.target == EXPECTED:
+            bootstrap = 0
+            for k in range(choices.n):
+                bootstrap += actor.scores[action_at(choices, k)]
+            bootstrap = best + actor.epsilon * (bootstrap / choices.n - best)
+    actor.error = reward - core.history.gain - value + core.discount * actor.sign * bootstrap
+    if unlikely(not admit(core, kind, x, following, reward, actor.error)):
+        return False
+    if continues and follows:
+        drift = value - actor.sign * expected
+    elif continues:
+        cut_traces(core, kind)
+    advance(core, kind, x, action, actor.error, drift)
+    actor.scores, actor.next_scores = actor.next_scores, actor.scores
+    actor.best_next_score = best
+    return True

@@ -1,0 +1,236 @@
+"""Control: agents that learn action values while they act.
+
+Each is TD(λ) on the features of a state and an action. They differ in what stands for the next
+state's value: that of the next action, the mean under the agent's own policy, or the best.
+"""
+
+from typing import Any, ClassVar, Literal, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from rlcore._common import checks
+from rlcore._common.checks import Flags, Floats, Seed
+from rlcore._common.memory import require_memory
+from rlcore.td._control import Controller
+from rlcore.td._features import Features, Tabular
+from rlcore.td._linear import Discount, Linear
+from rlcore.td._step_sizes import StepSize
+
+# The kernels' `Target`.
+_SAMPLED, _EXPECTED, _GREEDY = range(3)
+
+
+class Agent(Linear, Controller):
+    """The base of `Sarsa`, `ExpectedSarsa` and `QLearning`.
+
+    Parameters
+    ----------
+    features : Tabular, Dense, Sparse or TileCoder
+        What a state is. Each action has its own weights.
+    n_actions : int
+        Actions are numbered from 0.
+    discount, lam, step_size, trace, gain_step_size
+        As in `TDLambda`.
+    epsilon : float
+        The chance of exploring at each step.
+    minimize : bool, optional
+        Whether what is paid is a cost. By default the agent minimises if `train` gives it a
+        model of costs, and otherwise maximises. Values keep the sign of what is paid.
+    initial_weights : float or array, optional
+        Of shape ``(n_features, n_actions)``. Zeros by default. Hopeful ones drive exploration.
+    rng : seed, optional
+        For exploring and for breaking ties.
+    """
+
+    _target: ClassVar[int]
+
+    def __init__(
+        self,
+        features: Features,
+        n_actions: int,
+        *,
+        discount: Discount,
+        lam: float = 0.0,
+        step_size: StepSize = None,
+        epsilon: float = 0.1,
+        minimize: bool | None = None,
+        initial_weights: ArrayLike | None = None,
+        trace: Literal["accumulating", "replacing", "true_online"] = "accumulating",
+        gain_step_size: StepSize = None,
+        rng: Seed = None,
+    ) -> None:
+        target = self._target
+        n_actions = checks.integer("n_actions", n_actions, 1, 2**31 - 1)
+        minimize = None if minimize is None else bool(checks.flags("minimize", minimize, 0))
+        self._configure(
+            features,
+            n_actions,
+            discount=discount,
+            lam=lam,
+            step_size=step_size,
+            gain_step_size=gain_step_size,
+            initial_weights=initial_weights,
+            trace=trace,
+        )
+        self._settings.update(n_actions=n_actions, minimize=minimize)
+        self._setup_actor(target, rng)
+        self._set_sign(bool(minimize))
+        self.epsilon = epsilon
+
+    @property
+    def weights(self) -> Floats:
+        """A read-only copy of the weights, of shape ``(n_features, n_actions)``."""
+        weights = self._weights()
+        weights.flags.writeable = False
+        return weights
+
+    def q_values(self, states: Any) -> Floats:
+        """The value of each action in one state, or a row of them for each state of a batch.
+
+        An action that a model made unavailable has -inf, or +inf as a cost.
+
+        Examples
+        --------
+        >>> from rlcore import td
+        >>> td.Sarsa(td.Tabular(2), 2, discount=0.9, initial_weights=[[1, 2], [3, 4]]).q_values(1)
+        array([3., 4.])
+        """
+        if self._menu is None and (plain := self._plain_estimates(states)) is not None:
+            return plain
+        batch, is_one = self.features._read("states", states)
+        require_memory(f"the action values of {batch.n:,} states", 8 * batch.n * self.n_actions)
+        values = self._estimates(batch).reshape(-1, self.n_actions)
+        self._bar_unavailable(batch, values)
+        return values[0] if is_one else values
+
+    def greedy(self, states: Any, available: ArrayLike | None = None) -> Any:
+        """The best action in one state, or in each of a batch. Exact ties are broken at random.
+
+        Parameters
+        ----------
+        states
+            One state or a batch.
+        available : mask, optional
+            Of the actions: one for all states, or a row for each. The default is as in `act`.
+
+        Returns
+        -------
+        int or ndarray
+            -1 where no action is available, as in a terminal state of a model.
+
+        Examples
+        --------
+        >>> from rlcore import td
+        >>> agent = td.Sarsa(td.Tabular(2), 2, discount=0.9, initial_weights=[[1, 2], [4, 3]])
+        >>> agent.greedy([0, 1])
+        array([1, 0])
+        """
+        if available is None and (plain := self._plain_greedy(states)) is not None:
+            return plain
+        batch, is_one = self.features._read("states", states)
+        masks: Flags | None = None
+        if available is not None:
+            masks = checks.flags("available", available)
+            shape = (batch.n, self.n_actions)
+            checks.shape("available", masks, shape[1:] if masks.ndim == 1 else shape)
+            masks = np.ascontiguousarray(np.broadcast_to(masks, shape))
+        actions = self._greedy(batch, masks)
+        return actions.item() if is_one else actions
+
+    def _follow(self, minimize: bool) -> None:
+        """Take on the sense of new data, unless the user chose one."""
+        if self._settings["minimize"] is None and minimize != self.minimize:
+            if self._steps_taken():
+                old, new = ("rewards", "costs") if minimize else ("costs", "rewards")
+                raise ValueError(
+                    f"this agent has learned from {old}, but env pays {new}; "
+                    "use a new agent, or one made with minimize=True or minimize=False"
+                )
+            self._set_sign(minimize)
+
+    def _reseed(self, rng: Seed) -> None:
+        with self:
+            self._seed(rng)
+
+    def _state(self) -> dict[str, Any]:
+        with self:
+            return {
+                "settings": {**self._settings, "epsilon": self.epsilon},
+                "learned": self._snapshot(),
+                "actor": self._actor_snapshot(),
+                "minimize": self.minimize,
+                "menu": self._menu,
+            }
+
+    @classmethod
+    def _restore(cls, state: dict[str, Any]) -> Self:
+        agent = super()._restore(state)
+        agent._resume_actor(state["actor"])
+        agent._set_sign(bool(checks.flags("minimize", state["minimize"], 0)))
+        if state["menu"] is not None:
+            agent._restore_menu(*state["menu"])
+        return agent
+
+    def _restore_menu(self, first_pair: Any, actions: Any) -> None:
+        first_pair = checks.indices("first_pair", first_pair, 2**62, 1).copy()
+        counts = checks.indices("the number of actions", np.diff(first_pair), self.n_actions + 1)
+        if not isinstance(self.features, Tabular) or len(counts) < self.features.n_states:
+            raise ValueError("the lists of available actions do not fit the features")
+        if actions is not None:
+            actions = checks.indices("actions", actions, self.n_actions).astype(np.int32)
+            checks.shape("actions", actions, (first_pair[-1],))
+        self._set_menu((first_pair, actions))
+
+    def __repr__(self) -> str:
+        return self._describe(f"epsilon={self.epsilon:g}")
+
+
+class Sarsa(Agent, tag="td.Sarsa"):
+    """Sarsa(λ), which learns the values of its own ε-greedy policy from the next action taken.
+
+    The parameters are those of `Agent`.
+
+    Examples
+    --------
+    >>> from rlcore import td
+    >>> agent = td.Sarsa(td.Tabular(2), 2, discount=0.5, initial_weights=[[0, 0], [2, 6]])
+    >>> agent.update(0, 1, 1.0, 1, next_action=0)
+    2.0
+    """
+
+    _target = _SAMPLED
+
+
+class ExpectedSarsa(Agent, tag="td.ExpectedSarsa"):
+    """Expected Sarsa(λ): as `Sarsa`, but with the mean over next actions, so with less noise.
+
+    The parameters are those of `Agent`.
+
+    Examples
+    --------
+    >>> from rlcore import td
+    >>> weights = [[0, 0], [2, 6]]
+    >>> agent = td.ExpectedSarsa(td.Tabular(2), 2, discount=1, epsilon=0.5, initial_weights=weights)
+    >>> agent.update(0, 1, 0.0, 1)
+    5.0
+    """
+
+    _target = _EXPECTED
+
+
+class QLearning(Agent, tag="td.QLearning"):
+    """Watkins's Q(λ), which learns the optimal values whatever it does to explore.
+
+    An action that is not greedy cuts the trace. The parameters are those of `Agent`.
+
+    Examples
+    --------
+    >>> from rlcore import problems, td
+    >>> agent = td.QLearning(td.Tabular(3), 2, discount=0.9, rng=0)
+    >>> result = td.train(agent, problems.forest(), 100_000, rng=0)
+    >>> agent.greedy([0, 1, 2])
+    array([0, 0, 0])
+    """
+
+    _target = _GREEDY

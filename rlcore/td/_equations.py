@@ -1,0 +1,106 @@
+"""Solving the square, often singular, equations of least-squares TD.
+
+Where they are singular the answer is the limit of ``(A + eps I)⁻¹ b``, with every feature
+scaled to one size. That shares a weight evenly between repeated features. Unlike the least-norm
+solution, it also gives the value 0 to an endless loop that pays nothing.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from rlcore._common.checks import Floats
+from rlcore._common.errors import ConvergenceError
+
+# Up to this many unknowns, a dense factorisation takes a few tens of milliseconds at most.
+FEW_UNKNOWNS = 1000
+
+_LEAST_CONDITION = 1e-11
+_SHIFT = 1e-9
+_REFINEMENTS = 8
+
+
+def _refined(solve: Callable[[Floats], Floats], matrix: Any, target: Floats) -> Floats:
+    """Undo a shift of the diagonal, for as long as that halves the residual."""
+    answer = solve(target)
+    residual = target - matrix @ answer
+    for _ in range(_REFINEMENTS):
+        better = answer + solve(residual)
+        smaller = target - matrix @ better
+        if not np.linalg.norm(smaller) < np.linalg.norm(residual) / 2:
+            break
+        answer, residual = better, smaller
+    return answer
+
+
+def _solve_dense(matrix: Floats, target: Floats) -> Floats:
+    from scipy.linalg import lapack
+
+    factors, pivots, failed = lapack.dgetrf(matrix)
+    # The features have size 1, so a matrix that is small throughout is only rounding.
+    norm = max(np.linalg.norm(matrix, 1), 1.0)
+    if failed or lapack.dgecon(factors, norm)[0] < _LEAST_CONDITION:
+        factors, pivots, _ = lapack.dgetrf(matrix + _SHIFT * np.eye(len(matrix)))
+    return _refined(lambda right: lapack.dgetrs(factors, pivots, right)[0], matrix, target)
+
+
+def _solve_sparse(matrix: Any, target: Floats) -> Floats:
+    from scipy.sparse import eye_array
+    from scipy.sparse.linalg import splu
+
+    factors = splu((matrix + _SHIFT * eye_array(len(target))).tocsc())
+    return _refined(factors.solve, matrix, target)
+
+
+def solve_by_iteration(operator: Any, target: Floats, sizes: Floats, limit: int) -> Floats | None:
+    """As `solve`, by BiCGSTAB on products alone; None if ``limit`` steps are not enough."""
+    from scipy.sparse.linalg import LinearOperator, bicgstab
+
+    scale = sizes**-0.5
+    target = scale * target
+    if (size := np.linalg.norm(target)) == 0:
+        return target
+    scaled = LinearOperator(operator.shape, lambda w: scale * (operator @ (scale * w)), dtype=float)
+    answer = np.zeros(len(target))
+    # A restart gets past a breakdown, and past a running residual that has left the true one.
+    for _ in range(3):
+        with np.errstate(all="ignore"):
+            answer, status = bicgstab(scaled, target / size, answer, rtol=1e-13, maxiter=limit)
+            if np.linalg.norm(target / size - scaled @ answer) <= 1e-10:
+                return scale * size * answer
+        if status > 0 or not np.isfinite(answer).all():
+            break
+    return None
+
+
+def solve(matrix: Any, target: Floats, sizes: Floats, discount: float) -> Floats:
+    """Solve with a dense or sparse matrix. ``sizes`` are the features' sums of squares."""
+    if not (np.isfinite(sizes).all() and np.isfinite(target).all()):
+        raise OverflowError("the features or rewards are too large to square in float64")
+    weights, used = np.zeros(len(target)), np.flatnonzero(sizes)
+    if not target.any():
+        return weights
+    is_dense = isinstance(matrix, np.ndarray)
+    if len(used) < len(target):
+        matrix, target, sizes = matrix[used][:, used], target[used], sizes[used]
+    if not is_dense and len(used) > FEW_UNKNOWNS:
+        if (answer := solve_by_iteration(matrix, target, sizes, 500)) is not None:
+            weights[used] = answer
+            return weights
+    elif not is_dense:
+        matrix, is_dense = matrix.toarray(), True
+
+    scale = sizes**-0.5
+    size = abs(scale * target).max()
+    matrix, target = matrix * scale * scale[:, None], scale * target / size
+    answer = _solve_dense(matrix, target) if is_dense else _solve_sparse(matrix, target)
+    # Nearly dependent features leave a harmless residual. Only discount 1 allows an endless sum.
+    if not abs(target - matrix @ answer).max() <= (1e-7 if discount > 1 - 1e-7 else 1e-4):
+        raise ConvergenceError(
+            "no weights fit these transitions: at this discount they hold a loop that never ends "
+            "and never stops paying. Mark the last step of each episode as terminated, add more "
+            "steps, or lower the discount"
+        )
+    weights[used] = scale * size * answer
+    return weights

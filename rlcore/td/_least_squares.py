@@ -1,0 +1,161 @@
+"""LSTD(λ): the weights at which the updates of TD(λ) over a whole batch sum to zero.
+
+With traces z and differences d = x - discount * x', they solve ``(Σ z dᵀ) w = Σ z reward``.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from rlcore._common import checks
+from rlcore._common._runtime import Watch
+from rlcore._common.checks import Floats
+from rlcore._common.memory import require_memory
+from rlcore.model.transitions import Transitions
+from rlcore.td._equations import FEW_UNKNOWNS, solve, solve_by_iteration
+from rlcore.td._features import Dense, Features, check_features
+from rlcore.td._linear import Stream, read_stream
+from rlcore.td._moments import fill_traces, trace_products
+from rlcore.td._targets import lambda_returns
+
+# Dense vectors go to BLAS in blocks of about this many numbers, which stay in the cache.
+_BLOCK = 1 << 15
+
+
+def read_batch(features: Features, transitions: Transitions) -> Stream:
+    """The checked steps of a batch that is not empty."""
+    check_features(features)
+    if not isinstance(transitions, Transitions):
+        raise TypeError(
+            f"transitions must be a rlcore.Transitions, not {type(transitions).__name__}"
+        )
+    if len(transitions) == 0:
+        raise ValueError("transitions has no steps")
+    columns = (getattr(transitions, name) for name in Stream._fields)
+    return read_stream(features, features._many, *columns)
+
+
+def require_square(n_unknowns: int) -> None:
+    """Refuse a dense system that cannot fit in memory."""
+    require_memory(f"least squares over {n_unknowns:,} weights", 32 * n_unknowns**2)
+
+
+def scaled_rows(matrix: Any, factors: Any) -> Any:
+    """A CSR array with each row multiplied by a factor."""
+    values = matrix.data * np.repeat(factors, np.diff(matrix.indptr))
+    return type(matrix)((values, matrix.indices, matrix.indptr), shape=matrix.shape)
+
+
+def column_sizes(matrix: Any) -> Floats:
+    """The sum of squares of each column of a CSR array."""
+    return np.asarray(np.bincount(matrix.indices, matrix.data**2, matrix.shape[1]), np.float64)
+
+
+def _dense(
+    x: Floats, following: Floats, steps: Stream, discount: float, lam: float, progress: bool
+) -> Floats:
+    n, width = x.shape
+    require_square(width)
+    matrix, (target, sizes, trace) = np.zeros((width, width)), np.zeros((3, width))
+    discounts, ended = discount * ~steps.terminated, steps.terminated | steps.truncated
+    height = max(_BLOCK // width, 512)
+    room = np.empty((2, min(height, n), width))
+    with Watch("summing", n, progress) as watch:
+        for start in range(0, n, height):
+            rows = slice(start, start + height)
+            block = traces = x[rows]
+            differences = np.multiply(following[rows], discounts[rows, None], room[0, : len(block)])
+            np.subtract(block, differences, differences)
+            if lam:
+                traces = room[1, : len(block)]
+                fill_traces(traces, block, ended[rows], discount * lam, trace)
+            matrix += traces.T @ differences
+            target += steps.rewards[rows] @ traces
+            sizes += np.einsum("tk,tk->k", block, block)
+            watch.tick(start)
+    return solve(matrix, target, sizes, discount)
+
+
+def _sparse(
+    x: Any, following: Any, steps: Stream, discount: float, lam: float, progress: bool
+) -> Floats:
+    from scipy.sparse.linalg import LinearOperator
+
+    sizes = column_sizes(x)
+    weights, used = np.zeros(len(sizes)), np.flatnonzero(sizes)
+    differences = x - scaled_rows(following, discount * ~steps.terminated)
+    if len(used) < len(sizes):
+        x, differences, sizes = x[:, used], differences[:, used], sizes[used]
+    decay, ended, nothing = discount * lam, steps.terminated | steps.truncated, 0 * steps.rewards
+
+    def traced(errors: Any) -> Floats:
+        """Σ z error, which by the forward view is Σ x (the discounted sum of later errors)."""
+        if decay:
+            errors = lambda_returns(errors, nothing, discount=decay, lam=1.0, terminated=ended)
+        return np.asarray(x.T @ errors)
+
+    target, answer = traced(steps.rewards), None
+    if decay and len(used) > FEW_UNKNOWNS:
+        shape = (len(used), len(used))
+        operator = LinearOperator(shape, lambda w: traced(differences @ w), dtype=float)
+        # Forming the matrix would cost about as much as this many products.
+        answer = solve_by_iteration(operator, target, sizes, len(used) // 20)
+    if answer is None and decay:
+        require_square(len(used))
+        answer = solve(
+            trace_products(x, differences, ended, decay, progress), target, sizes, discount
+        )
+    elif answer is None:
+        answer = solve(x.T.tocsr() @ differences, target, sizes, discount)
+    weights[used] = answer
+    return weights
+
+
+def lstd(
+    features: Features,
+    transitions: Transitions,
+    *,
+    discount: float,
+    lam: float = 0.0,
+    progress: bool = True,
+) -> Floats:
+    """The weights that TD(λ) would settle on if it replayed this batch for ever.
+
+    There is no step size, and every step counts in full. A feature that no state of the batch
+    has, such as an unvisited state of a table, gets the weight 0. Repeated features share theirs.
+
+    Parameters
+    ----------
+    features : Tabular, Dense, Sparse or TileCoder
+        What a state is.
+    transitions : Transitions
+        In order of time, unless ``lam`` is 0. Actions are not used.
+    discount, lam : float
+        From 0 to 1.
+    progress : bool
+        Show a bar during a long call.
+
+    Returns
+    -------
+    ndarray
+        One weight for each feature. ``TDLambda(..., initial_weights=)`` predicts with them.
+
+    Raises
+    ------
+    ConvergenceError
+        If no weights fit, as when the discount is 1 and the batch has a paying loop with no exit.
+
+    Examples
+    --------
+    >>> from rlcore import Transitions, td
+    >>> steps = Transitions([0, 1], None, [1.0, 4.0], [1, 2], terminated=[False, True])
+    >>> td.lstd(td.Tabular(3), steps, discount=0.5)
+    array([3., 4., 0.])
+    """
+    discount, lam = checks.real("discount", discount, 0, 1), checks.real("lam", lam, 0, 1)
+    steps = read_batch(features, transitions)
+    require_memory(f"{features.n_features:,} weights", 24 * features.n_features)
+    x, following = features._matrix(steps.states), features._matrix(steps.next_states)
+    method = _dense if isinstance(features, Dense) else _sparse
+    with np.errstate(over="ignore", invalid="ignore"):
+        return method(x, following, steps, discount, lam, progress)

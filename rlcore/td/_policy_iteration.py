@@ -1,0 +1,224 @@
+"""LSPI: fit the action values of a policy by LSTD, act greedily on them, and repeat."""
+
+import hashlib
+from typing import Any
+
+import numpy as np
+
+from rlcore._common import checks
+from rlcore._common._runtime import Watch
+from rlcore._common.checks import Floats, Integers, Seed
+from rlcore._common.errors import ConvergenceError
+from rlcore._common.memory import require_memory
+from rlcore.model.transitions import Transitions
+from rlcore.td._agents import QLearning
+from rlcore.td._equations import solve
+from rlcore.td._features import Dense, Features, Tabular
+from rlcore.td._least_squares import column_sizes, read_batch, require_square, scaled_rows
+from rlcore.td._linear import Stream
+
+# A policy changes only for a gain above this share of the largest value: less may be rounding.
+_TIE = 1e-9
+
+
+class _DenseFit:
+    """The equations for any policy, which gives an action for each row of ``following``.
+
+    Unknown ``feature * n_actions + action`` is one weight.
+    """
+
+    def __init__(
+        self, features: Features, steps: Stream, actions: Integers, n_actions: int
+    ) -> None:
+        width = features.n_features
+        require_square(width * n_actions)
+        order = np.argsort(actions, kind="stable")
+        x, rewards = features._matrix(steps.states)[order], steps.rewards[order]
+        going = ~steps.terminated[order]
+        self.x, self.actions = x[going], actions[order][going]
+        self.following = features._matrix(steps.next_states)[order[going]]
+        self.own = np.zeros((width, n_actions, width, n_actions))
+        target = np.zeros((width, n_actions))
+        ends = np.searchsorted(actions[order], np.arange(n_actions + 1))
+        for action in range(n_actions):
+            rows = slice(ends[action], ends[action + 1])
+            self.own[:, action, :, action] = x[rows].T @ x[rows]
+            target[:, action] = rewards[rows] @ x[rows]
+        self.target, self.sizes = target.ravel(), np.einsum("kaka->ka", self.own).ravel()
+
+    def matrix(self, policy: Integers, discount: float) -> Any:
+        matrix, n_actions = self.own.copy(), self.own.shape[1]
+        pairs = self.actions * n_actions + policy
+        order = np.argsort(pairs.astype(np.min_scalar_type(n_actions**2)), kind="stable")
+        counts = np.bincount(pairs)
+        ends = np.cumsum(counts)
+        for pair in np.flatnonzero(counts):
+            rows = order[ends[pair] - counts[pair] : ends[pair]]
+            block = self.x.take(rows, 0).T @ self.following.take(rows, 0)
+            matrix[:, pair // n_actions, :, pair % n_actions] -= discount * block
+        return matrix.reshape(len(self.target), -1)
+
+
+class _SparseFit:
+    """As `_DenseFit`."""
+
+    def __init__(
+        self, features: Features, steps: Stream, actions: Integers, n_actions: int
+    ) -> None:
+        from scipy.sparse import eye_array
+
+        self.n_actions = n_actions
+        x = self._placed(features._matrix(steps.states), actions)
+        self.own, self.target, self.sizes = x.T.tocsr() @ x, x.T @ steps.rewards, column_sizes(x)
+        self.leaving = scaled_rows(x, ~steps.terminated).T.tocsr()
+        self.following = features._matrix(steps.next_states)
+        if isinstance(features, Tabular):
+            # Steps that reach the same state take the same next action, so sum them once.
+            self.leaving = self.leaving @ self.following
+            self.following = eye_array(features.n_states, format="csr")
+
+    def _placed(self, rows: Any, actions: Integers) -> Any:
+        """Move each row to the columns of its action."""
+        columns = np.repeat(actions, np.diff(rows.indptr)) + rows.indices * np.int64(self.n_actions)
+        shape = (rows.shape[0], rows.shape[1] * self.n_actions)
+        return type(rows)((rows.data, columns, rows.indptr), shape=shape)
+
+    def matrix(self, policy: Integers, discount: float) -> Any:
+        return self.own - discount * (self.leaving @ self._placed(self.following, policy))
+
+
+def _tried(features: Features, sizes: Floats, n_actions: int) -> checks.Flags | None:
+    """For a table, the actions that the batch can speak for: all, in a state that it never left."""
+    tried = sizes.reshape(-1, n_actions) > 0
+    if isinstance(features, Tabular):
+        return np.asarray(tried | ~tried.any(axis=1, keepdims=True))
+    if not (taken := tried.any(axis=0)).all():
+        raise ValueError(f"transitions never takes action {taken.argmin()}, so it has no value")
+    return None
+
+
+def lspi(
+    features: Features,
+    n_actions: int,
+    transitions: Transitions,
+    *,
+    discount: float,
+    tol: float | None = None,
+    max_iterations: int = 1000,
+    rng: Seed = None,
+    progress: bool = True,
+) -> QLearning:
+    """Least-squares policy iteration: a good policy from a fixed batch of steps.
+
+    The batch may come from any policy that tries the actions, and be in any order. Costs are
+    minimised if ``transitions.minimize`` is set. With a table, only the actions that the batch
+    tried in a state count as available there.
+
+    Parameters
+    ----------
+    features : Tabular, Dense, Sparse or TileCoder
+        What a state is. Each action has its own weights.
+    n_actions : int
+        The number of actions.
+    transitions : Transitions
+        The batch.
+    discount : float
+        At least 0, and below 1.
+    tol : float, optional
+        With features other than a table, the policies can go round in a cycle. One of them is
+        then accepted if, by its own values, no change of action at a next state of the batch
+        gains more than this. The default is a hundredth of the largest reward.
+    max_iterations : int
+        The most policies to fit.
+    rng : seed, optional
+        For the agent.
+    progress : bool
+        Show a bar during a long call.
+
+    Returns
+    -------
+    QLearning
+        An agent with the fitted weights and ``epsilon=0``.
+
+    Raises
+    ------
+    ConvergenceError
+        If the policies cycle, or the iterations run out, with none within ``tol``. Its
+        ``solution`` is the agent that came closest.
+
+    Examples
+    --------
+    >>> from rlcore import problems, td
+    >>> steps = problems.forest().sample([[0.5, 0.5]] * 3, 10_000, rng=0)
+    >>> td.lspi(td.Tabular(3), 2, steps, discount=0.9).greedy([0, 1, 2])
+    array([0, 0, 0])
+    """
+    n_actions = checks.integer("n_actions", n_actions, 1, 2**31 - 1)
+    discount = checks.real("discount", discount, 0, 1, "[)")
+    max_iterations = checks.integer("max_iterations", max_iterations, 1)
+    steps = read_batch(features, transitions)
+    tol = abs(steps.rewards).max() / 100 if tol is None else checks.real("tol", tol, 0)
+    if transitions.actions is None:
+        raise ValueError("transitions has no actions")
+    actions = checks.indices("actions", transitions.actions, n_actions, 1)
+    checks.shape("actions", actions, steps.rewards.shape)
+    n_weights = features.n_features * n_actions
+    require_memory(f"{n_weights:,} weights", 100 * n_weights + 8 * len(actions) * n_actions)
+    with np.errstate(over="ignore", invalid="ignore"):
+        fit = (_DenseFit if isinstance(features, Dense) else _SparseFit)(
+            features, steps, actions, n_actions
+        )
+    tried = _tried(features, fit.sizes, n_actions)
+    sign = -1.0 if transitions.minimize else 1.0
+
+    def improve(weights: Floats, policy: Integers) -> tuple[Integers, float]:
+        """The greedy policy, and the most that it gains in one step."""
+        scores = fit.following @ (sign * weights)
+        tie = _TIE * abs(scores).max(initial=0)
+        if tried is not None:
+            scores[~tried] = -np.inf
+        best, rows = scores.argmax(axis=1), np.arange(len(scores))
+        gains = scores[rows, best] - scores[rows, policy]
+        return np.where(gains > tie, best, policy), gains.max(initial=0)
+
+    def agent(weights: Floats) -> QLearning:
+        result = QLearning(
+            features,
+            n_actions,
+            discount=discount,
+            epsilon=0.0,
+            minimize=transitions.minimize,
+            initial_weights=weights,
+            rng=rng,
+        )
+        if tried is not None and not tried.all():
+            result._restore_menu(np.append(0, tried.sum(axis=1).cumsum()), tried.nonzero()[1])
+        return result
+
+    weights = closest = np.zeros((features.n_features, n_actions))
+    policy, _ = improve(weights, np.zeros(fit.following.shape[0], np.int64))
+    seen: dict[bytes, int] = {}
+    least, reason = np.inf, f"did not settle in {max_iterations} iterations"
+    with Watch("policy iteration", None, progress, "policy") as watch:
+        for iteration in range(max_iterations):
+            first = seen.setdefault(hashlib.sha1(policy.data).digest(), iteration)
+            if first < iteration:
+                reason = f"cycle with period {iteration - first}"
+                break
+            weights = solve(fit.matrix(policy, discount), fit.target, fit.sizes, discount)
+            weights = weights.reshape(-1, n_actions)
+            better, gain = improve(weights, policy)
+            if np.array_equal(better, policy):
+                return agent(weights)
+            if gain < least:
+                least, closest = gain, weights
+            policy = better
+            watch.tick(iteration)
+    if least <= tol:
+        return agent(closest)
+    raise ConvergenceError(
+        f"the policies {reason}. The closest, which is this error's .solution, could still gain "
+        f"{least:.3g} by changing an action, and tol is {tol:.3g}; use richer features or more "
+        "steps, or raise tol",
+        agent(closest),
+    )
