@@ -9,7 +9,7 @@ cpdef int thread_count(int64_t work, int64_t grain) noexcept nogil
 
 @cython.final
 cdef class Watch:
-    cdef int64_t work
+    cdef int64_t work, done
     cdef bint stopped, progress
     cdef double started, due
     cdef object label, unit, total, bar, error
@@ -19,6 +19,7 @@ cdef class Watch:
     cdef inline bint interrupted(self, int64_t work, int64_t done) noexcept nogil:
         """Count `work` (roughly nanoseconds) and say whether to stop; the bar shows `done`.
 
+        The bar never moves back, so a step that does not know how far the job is passes -1.
         Only the thread that opened the watch calls this. Others read `stopped`.
         """
         self.work += work

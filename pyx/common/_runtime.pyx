@@ -62,7 +62,7 @@ cdef class Watch:
     cdef bint poll(self, int64_t done) noexcept nogil:
         if self.stopped:
             return True
-        self.work = 0
+        self.work, self.done = 0, max(self.done, done)
         cdef double now = seconds()
         if self.started == 0:
             self.started, self.due = now, now + POLL_SECONDS
@@ -73,9 +73,9 @@ cdef class Watch:
             try:
                 PyErr_CheckSignals()
                 if self.bar is not None:
-                    self.bar.update(done - self.bar.n)
+                    self.bar.update(self.done - self.bar.n)
                 elif self.progress and now - self.started > BAR_SECONDS:
-                    self.bar = open_bar(self.label, self.unit, self.total, done)
+                    self.bar = open_bar(self.label, self.unit, self.total, self.done)
             except BaseException as error:
                 self.error, self.stopped = error, True
         return self.stopped

@@ -1,0 +1,124 @@
+# The Bellman backup of one state, which every sweep shares.
+from libc.stdint cimport int32_t, int64_t
+
+from rlcore._common._platform cimport flat_double
+from rlcore.model._rows cimport Model
+
+
+# How an expectation is taken. Callers pass a constant, so each form compiles to its own loop.
+cdef enum Form:
+    SHORT   # a few entries
+    LONG    # enough entries to pay for partial sums
+    DENSE   # an entry for each state
+    SHARED  # equal rows are multiplied once, beforehand
+
+
+cdef struct Backup:
+    Model model
+    double discount
+    const double* values
+    # SHARED only: the number of each pair's row among the distinct ones, and their expectations.
+    const int32_t* twins
+    const double* shared
+    # For skipping: bounds[pair] + drift is at least the pair's value.
+    double* bounds
+    double drift
+
+
+cdef struct Choice:
+    int64_t pair, entries_read
+
+
+cdef inline Form form_of(const Model* model) noexcept nogil:
+    if model.columns == NULL:
+        return DENSE
+    return LONG if model.n_entries >= 8 * model.n_pairs else SHORT
+
+
+cdef inline flat_double expectation(
+    const double* chances,
+    const int32_t* columns,
+    int64_t start,
+    int64_t stop,
+    const double* values,
+    Form form,
+) noexcept nogil:
+    cdef double lanes[16]
+    cdef double a = 0, b = 0, c = 0, d = 0
+    cdef int64_t i = start, lane
+    if form == DENSE:
+        for lane in range(16):
+            lanes[lane] = 0
+        while i + 16 <= stop:
+            for lane in range(16):
+                lanes[lane] += chances[i + lane] * values[i - start + lane]
+            i += 16
+        while i < stop:
+            a += chances[i] * values[i - start]
+            i += 1
+        for lane in range(8):
+            lanes[lane] += lanes[lane + 8]
+        for lane in range(4):
+            lanes[lane] += lanes[lane + 4]
+        return a + ((lanes[0] + lanes[2]) + (lanes[1] + lanes[3]))
+    if form == SHORT:
+        a = chances[i] * values[columns[i]]
+        i += 1
+    else:
+        while i + 4 <= stop:
+            a += chances[i] * values[columns[i]]
+            b += chances[i + 1] * values[columns[i + 1]]
+            c += chances[i + 2] * values[columns[i + 2]]
+            d += chances[i + 3] * values[columns[i + 3]]
+            i += 4
+        a = (a + b) + (c + d)
+    # The early exit keeps the compiler from vectorising a loop of two or three turns.
+    while i < stop and columns[i] >= 0:
+        a += chances[i] * values[columns[i]]
+        i += 1
+    return a
+
+
+cdef inline flat_double pair_value(const Backup* task, int64_t pair, Form form) noexcept nogil:
+    cdef const Model* model = &task.model
+    if form == SHARED:
+        return model.rewards[pair] + task.discount * task.shared[task.twins[pair]]
+    return model.rewards[pair] + task.discount * expectation(
+        model.probabilities,
+        model.columns,
+        model.first_entry[pair],
+        model.first_entry[pair + 1],
+        task.values,
+        form,
+    )
+
+
+cdef inline flat_double backup(
+    const Backup* task, int64_t state, Choice* choice, Form form, bint skipping
+) noexcept nogil:
+    """The best value at a state that is not terminal, with its pair left in `choice`.
+
+    Without skipping, the first best pair wins. With it, the pair that `choice` came with is
+    tried first and wins ties, and a row is read only if its bound says that it could win.
+    """
+    cdef const int64_t* first_entry = task.model.first_entry
+    cdef int64_t pair, first = task.model.first_pair[state], end = task.model.first_pair[state + 1]
+    cdef int64_t held = choice.pair if skipping else first, winner = held
+    cdef double value, best = pair_value(task, held, form), needed = best - task.drift
+    if not skipping:
+        for pair in range(first + 1, end):
+            value = pair_value(task, pair, form)
+            winner = pair if value > best else winner
+            best = value if value > best else best
+        choice.pair = winner
+        return best
+    task.bounds[held] = needed
+    for pair in range(first, end):
+        if task.bounds[pair] > needed:
+            value = pair_value(task, pair, form)
+            task.bounds[pair] = value - task.drift
+            choice.entries_read += first_entry[pair + 1] - first_entry[pair]
+            if value > best:
+                best, winner, needed = value, pair, value - task.drift
+    choice.pair = winner
+    return best

@@ -1,0 +1,25 @@
+cimport cython
+from libc.stdint cimport int32_t, int64_t
+
+from rlcore._common._runtime cimport Watch
+from rlcore.model._rows cimport Model, Rows
+
+
+@cython.final
+cdef class Chain:
+    cdef Rows rows
+    cdef Watch watch
+    # One row for each state, empty where it is terminal. Valid if `is_packed`.
+    cdef Model packed
+    cdef bint is_packed, reads_dense
+    cdef int threads
+    cdef int64_t n, capacity
+    cdef int64_t* pairs
+    cdef int64_t* held
+    cdef double discount
+    cdef object memory, chances, columns, scratch
+    cdef readonly int64_t n_entries, products
+
+    cdef int pack(self) except -1
+    cdef void multiply(self, const double* x, double* y) noexcept nogil
+    cdef void multiply_transposed(self, const double* x, double* y) noexcept nogil

@@ -1,0 +1,184 @@
+"""Gauss-Seidel: each state is backed up in turn, and the next one sees its new value.
+
+A pass carries information forward through the whole order, but back by only one step. Passes
+over all states therefore number as many as the backward steps on a long path. So passes run
+over a window, which takes in new states at its front and leaves settled ones behind, and each
+state is visited only as often as its own neighbourhood needs.
+"""
+
+cimport cython
+cimport numpy as cnp
+from libc.math cimport INFINITY, fabs
+from libc.stdint cimport int32_t, int64_t
+
+from rlcore._common._arrays cimport doubles, empty, ints, longs, zeros
+from rlcore._common._platform cimport flat_int, prefetch, wide_int
+from rlcore._common._runtime cimport Watch
+from rlcore.dp._backup cimport DENSE, LONG, SHORT, Backup, Choice, Form, backup, form_of
+from rlcore.model._rows cimport Model, Rows, column_of
+
+cnp.import_array()
+
+cdef enum:
+    CHUNK = 256
+    LEAST_STRIDE = 32
+
+
+cdef struct Route:
+    Backup task
+    double* values
+    int64_t* policy
+    const int64_t* order
+    int32_t* ranks
+    int64_t size
+    double bonus, goal
+
+
+cdef inline void fetch_ahead(const Route* route, int64_t i) noexcept nogil:
+    """The order jumps about in memory, and each address depends on the one before."""
+    cdef const Model* model = &route.task.model
+    cdef int64_t at
+    if i + 12 < route.size:
+        prefetch(model.first_pair + route.order[i + 12])
+        at = model.first_pair[route.order[i + 8]]
+        prefetch(model.first_entry + at)
+        prefetch(model.rewards + at)
+        at = model.first_entry[model.first_pair[route.order[i + 4]]]
+        prefetch(model.probabilities + at)
+        prefetch(model.probabilities + at + 8)
+        if model.columns != NULL:
+            prefetch(model.columns + at)
+
+
+cdef int64_t guess(const Route* route, int64_t start, int64_t stop, bint by_steps) noexcept nogil:
+    """Value each state as if the trend from the earlier states went on through the later ones.
+
+    With `by_steps`, each step costs 1 and nothing is discounted. Returns how far back in the
+    order the nearest earlier successor lies, on average.
+    """
+    cdef const Model* model = &route.task.model
+    cdef double total, earlier, later, chance, best
+    cdef double discount = 1 if by_steps else route.task.discount
+    cdef int64_t i, state, pair, winner, entry, column, rank, nearest, distance = 0
+    for i in range(start, stop):
+        fetch_ahead(route, i)
+        state, best, winner, nearest = route.order[i], 0, -1, -1
+        for pair in range(model.first_pair[state], model.first_pair[state + 1]):
+            total = earlier = later = 0
+            for entry in range(model.first_entry[pair], model.first_entry[pair + 1]):
+                column = column_of(model, pair, entry)
+                rank = route.ranks[column]
+                chance = model.probabilities[entry] * (rank < i)
+                total, earlier = total + chance * route.values[column], earlier + chance
+                later += model.probabilities[entry] * (rank > i)
+                nearest = max(nearest, rank if chance > 0 else -1)
+            if earlier > 0:
+                chance = max(1 - later / earlier, 0.5)
+                total, earlier = total * chance, earlier * chance
+            total = discount * total + (-1 if by_steps else model.rewards[pair])
+            earlier = (1 - discount) + discount * earlier
+            if earlier > 0:
+                total /= max(earlier, 1e-100)
+                if total > best or winner < 0:
+                    best, winner = total, pair
+        route.values[state], route.policy[state] = best, winner
+        distance += i - nearest if nearest >= 0 else 0
+    return distance // max(stop - start, 1)
+
+
+cdef inline flat_int relax_as(
+    const Route* route, int64_t start, int64_t stop, Form form
+) noexcept nogil:
+    cdef Backup task = route.task
+    cdef const Model* model = &task.model
+    cdef Choice choice
+    cdef int64_t i, state, entry, unsettled = stop
+    cdef double residual, staying
+    for i in range(start, stop):
+        fetch_ahead(route, i)
+        state = route.order[i]
+        residual = backup(&task, state, &choice, form, False) + route.bonus - route.values[state]
+        if unsettled == stop and fabs(residual) > route.goal:
+            unsettled = i
+        staying = 0
+        for entry in range(model.first_entry[choice.pair], model.first_entry[choice.pair + 1]):
+            if column_of(model, choice.pair, entry) == state:
+                staying += task.discount * model.probabilities[entry]
+        if 0 < staying < 1 - 1e-9:
+            residual /= 1 - staying
+        route.values[state] += residual
+    return unsettled
+
+
+cdef wide_int relax(const Route* route, int64_t start, int64_t stop) noexcept nogil:
+    """One pass, with loops solved out. Returns where the first residual above the goal was."""
+    cdef Form form = form_of(&route.task.model)
+    if form == DENSE:
+        return relax_as(route, start, stop, DENSE)
+    if form == LONG:
+        return relax_as(route, start, stop, LONG)
+    return relax_as(route, start, stop, SHORT)
+
+
+@cython.final
+cdef class Seidel:
+    """Works on the states in `order`, none of them terminal. The others count as earlier."""
+
+    cdef Route route
+    cdef Watch watch
+    cdef object kept
+    cdef int64_t cost
+    cdef readonly object policy
+    cdef readonly int64_t visits
+
+    def __cinit__(self, Rows rows not None, double discount, order not None, Watch watch not None):
+        cdef int64_t i, n = rows.model.n_states
+        ranks, self.policy = empty(n, cnp.NPY_INT32), empty(n, cnp.NPY_INT64)
+        ranks.fill(-1)
+        self.kept, self.watch = (rows, order, ranks), watch
+        self.cost = CHUNK * (rows.model.n_entries // n + 1)
+        self.route.task.model, self.route.task.discount = rows.model, discount
+        self.route.size, self.route.order = len(order), longs(order, len(order))
+        self.route.ranks, self.route.policy = ints(ranks, n), longs(self.policy, n)
+        for i in range(self.route.size):
+            self.route.ranks[self.route.order[i]] = i
+
+    def guess(self, bint by_steps):
+        """Rough values from one pass, which also sets `policy` at the states in the order."""
+        cdef Route* route = &self.route
+        cdef int64_t start = 0
+        values = zeros(route.task.model.n_states, cnp.NPY_FLOAT64)
+        route.values = doubles(values, route.task.model.n_states)
+        with nogil:
+            while start < route.size and not self.watch.interrupted(self.cost, -1):
+                guess(route, start, min(start + CHUNK, route.size), by_steps)
+                start += CHUNK
+        self.watch.tick(-1)
+        return values
+
+    def slide(self, values not None, double bonus, double goal, int64_t limit, bint fresh):
+        """Move the window through the order, in place, with `bonus` added to each reward.
+
+        A state is left behind when its residual is within `goal`, or after `limit` passes. With
+        `fresh`, it is guessed anew just before it enters; otherwise all enter at once.
+        """
+        cdef Route* route = &self.route
+        route.task.values = route.values = doubles(values, route.task.model.n_states)
+        route.bonus, route.goal = bonus, goal
+        memory = zeros(limit, cnp.NPY_INT64)
+        cdef int64_t* fronts = longs(memory, limit)
+        cdef int64_t size = route.size, tail = 0, front, ahead = 0 if fresh else size
+        cdef int64_t start, stop, unsettled, count = 0, stride = LEAST_STRIDE
+        with nogil:
+            while tail < size and not self.watch.stopped:
+                front, ahead = ahead, min(ahead + stride, size)
+                stride = max(2 * guess(route, front, ahead, False), <int64_t>LEAST_STRIDE)
+                start, self.visits = tail, self.visits + front - tail
+                while start < front and not self.watch.interrupted(self.cost, -1):
+                    stop = min(start + CHUNK, front)
+                    unsettled = relax(route, start, stop)
+                    tail, start = unsettled if tail == start else tail, stop
+                fronts[count % limit] = front
+                count += 1
+                tail = max(tail, fronts[count % limit])
+        self.watch.tick(-1)

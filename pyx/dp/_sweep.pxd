@@ -1,0 +1,42 @@
+cimport cython
+from libc.stdint cimport int32_t, int64_t
+
+from rlcore._common._runtime cimport Watch
+from rlcore.dp._backup cimport Backup, Form
+from rlcore.model._rows cimport Rows
+
+
+cdef enum:
+    MAX_CHUNKS = 128
+
+
+cdef struct Tally:
+    double low, high, largest
+    int64_t changed, entries_read
+
+
+cdef struct Pass:
+    Backup task
+    Form form
+    bint flat
+    int64_t* policy
+    double* backed
+    int32_t* actions
+
+
+@cython.final
+cdef class Sweep:
+    cdef Pass work
+    cdef Watch watch
+    cdef int threads
+    cdef object bounds, twins, distinct, shared
+    cdef readonly Rows rows
+    cdef readonly object policy
+    cdef readonly bint can_stop
+    cdef readonly int64_t count, changed, entries_read
+    cdef readonly double low, high, largest, rounding
+
+    cdef int share(self) except -1
+    cdef void expect_rise(self, double rise) noexcept nogil
+    cdef void multiply_shared(self) noexcept nogil
+    cdef void run(self, const double* values, double* backed) noexcept nogil

@@ -1,0 +1,315 @@
+"""One application of the Bellman operator to every state, reading as little as it can."""
+
+cimport cython
+cimport numpy as cnp
+from cython.parallel cimport prange
+from libc.float cimport DBL_EPSILON, DBL_MIN
+from libc.math cimport INFINITY, fabs
+from libc.stdint cimport int32_t, int64_t
+
+from rlcore._common._arrays cimport doubles, empty, ints, longs
+from rlcore._common._platform cimport flat_void, prefetch, thread_number, wide_void
+from rlcore._common._runtime cimport Watch, thread_count
+from rlcore.dp._backup cimport (
+    DENSE,
+    LONG,
+    SHARED,
+    SHORT,
+    Backup,
+    Choice,
+    Form,
+    backup,
+    expectation,
+    form_of,
+    pair_value,
+)
+from rlcore.model._rows cimport Model, Rows, action_of
+
+from rlcore.dp._twins import find_twins
+
+cnp.import_array()
+
+cdef enum:
+    GRAIN = 20_000
+    AHEAD = 4
+
+
+cdef inline flat_void fetch_row(const Model* model, int64_t pair) noexcept nogil:
+    cdef int64_t entry = model.first_entry[pair]
+    cdef int64_t stop = min(model.first_entry[pair + 1], entry + 64)
+    while entry < stop:
+        prefetch(model.probabilities + entry)
+        prefetch(model.columns + entry)
+        entry += 8
+    prefetch(model.probabilities + stop - 1)
+
+
+cdef inline flat_void sweep_states(
+    const Pass* work, int64_t start, int64_t stop, Tally* tally, Form form, bint skipping
+) noexcept nogil:
+    cdef Backup task = work.task
+    cdef int64_t* policy = work.policy
+    cdef double* backed = work.backed
+    cdef Choice choice = Choice(0, 0)
+    cdef int64_t state, changed = 0
+    cdef double value, step, low = INFINITY, high = -INFINITY, largest = 0
+    for state in range(start, stop):
+        choice.pair, value = policy[state], 0
+        if choice.pair >= 0:
+            if skipping and form == LONG and state + AHEAD < stop and policy[state + AHEAD] >= 0:
+                fetch_row(&task.model, policy[state + AHEAD])
+            value = backup(&task, state, &choice, form, skipping)
+            changed += choice.pair != policy[state]
+            policy[state] = choice.pair
+        backed[state] = value
+        step = value - task.values[state]
+        low, high = min(low, step), max(high, step)
+        largest = max(largest, max(fabs(value), fabs(task.values[state])))
+    tally[0] = Tally(low, high, largest, changed, choice.entries_read)
+
+
+cdef inline flat_void sweep_rewards(
+    const Pass* work, int64_t start, int64_t stop, Tally* tally
+) noexcept nogil:
+    """The first sweep from values of 0, which needs no row."""
+    cdef const Model* model = &work.task.model
+    cdef int64_t state, pair, winner
+    cdef double best, low = INFINITY, high = -INFINITY
+    for state in range(start, stop):
+        winner = work.policy[state]
+        best = 0 if winner < 0 else model.rewards[winner]
+        for pair in range(model.first_pair[state], model.first_pair[state + 1]):
+            if model.rewards[pair] > best:
+                best, winner = model.rewards[pair], pair
+        work.policy[state], work.backed[state] = winner, best
+        low, high = min(low, best), max(high, best)
+    if work.task.bounds != NULL:
+        for pair in range(model.first_pair[start], model.first_pair[stop]):
+            work.task.bounds[pair] = model.rewards[pair] - work.task.drift
+    tally[0] = Tally(low, high, max(-low, high), stop - start, 0)
+
+
+cdef wide_void sweep_chunk(
+    const Pass* work, int64_t start, int64_t stop, Tally* tally
+) noexcept nogil:
+    cdef int64_t state, pair
+    if work.flat:
+        sweep_rewards(work, start, stop, tally)
+    elif work.task.bounds != NULL:
+        if work.form == DENSE:
+            sweep_states(work, start, stop, tally, DENSE, True)
+        elif work.form == LONG:
+            sweep_states(work, start, stop, tally, LONG, True)
+        else:
+            sweep_states(work, start, stop, tally, SHORT, True)
+    elif work.form == DENSE:
+        sweep_states(work, start, stop, tally, DENSE, False)
+    elif work.form == LONG:
+        sweep_states(work, start, stop, tally, LONG, False)
+    elif work.form == SHORT:
+        sweep_states(work, start, stop, tally, SHORT, False)
+    else:
+        sweep_states(work, start, stop, tally, SHARED, False)
+    if work.actions != NULL:
+        for state in range(start, stop):
+            pair = work.policy[state]
+            work.actions[state] = -1 if pair < 0 else action_of(&work.task.model, state, pair)
+
+
+cdef wide_void value_pairs(
+    const Backup* task, int64_t start, int64_t stop, double* out
+) noexcept nogil:
+    cdef int64_t pair
+    for pair in range(start, stop):
+        if task.model.columns == NULL:
+            out[pair] = pair_value(task, pair, DENSE)
+        else:
+            out[pair] = pair_value(task, pair, LONG)
+
+
+cdef wide_void multiply_rows(
+    const Backup* task, const int64_t* pairs, int64_t start, int64_t stop, double* out
+) noexcept nogil:
+    cdef const Model* model = &task.model
+    cdef int64_t i
+    for i in range(start, stop):
+        out[i] = expectation(
+            model.probabilities,
+            model.columns,
+            model.first_entry[pairs[i]],
+            model.first_entry[pairs[i] + 1],
+            task.values,
+            DENSE if model.columns == NULL else LONG,
+        )
+
+
+cdef wide_void negate(double* values, int64_t n) noexcept nogil:
+    cdef int64_t i
+    for i in range(n):
+        values[i] = 0.0 - values[i]
+
+
+@cython.final
+cdef class Sweep:
+    """The Bellman operator of a model, with what it remembers from one sweep to the next.
+
+    After a sweep, `policy` holds each state's best pair (-1 at terminal states), and `changed`
+    counts the states where that moved. The new values less the old lie between `low` and
+    `high`, and no value, old or new, is larger in size than `largest`. No new value, and no
+    such difference, is further than `rounding` from the exact one.
+
+    With `repeated`, it prepares for many sweeps: it multiplies equal rows once if most rows
+    have an equal, and otherwise keeps a bound on each pair, to skip those that cannot win.
+    """
+
+    def __cinit__(self, Rows rows not None, double discount, Watch watch not None, bint repeated):
+        cdef const Model* model = &rows.model
+        self.rows, self.watch = rows, watch
+        self.work.task.model, self.work.task.discount = rows.model, discount
+        self.work.form = form_of(model)
+        self.threads = thread_count(model.n_entries + 2 * model.n_pairs, GRAIN)
+        self.policy = empty(model.n_states, cnp.NPY_INT64)
+        self.work.policy = longs(self.policy, model.n_states)
+        cdef int64_t state, first
+        for state in range(model.n_states):
+            first = model.first_pair[state]
+            self.work.policy[state] = first if first < model.first_pair[state + 1] else -1
+            self.can_stop |= self.work.policy[state] < 0
+        if not repeated or model.n_pairs <= model.n_states or model.n_entries < 1000:
+            return
+        if not self.share() and (self.work.form != SHORT or model.n_pairs >= 8 * model.n_states):
+            self.bounds = empty(model.n_pairs, cnp.NPY_FLOAT64)
+            self.work.task.bounds = doubles(self.bounds, model.n_pairs)
+
+    cdef int share(self) except -1:
+        found = find_twins(self.rows, self.watch)
+        if found is None:
+            return False
+        self.twins, self.distinct = found
+        self.shared = empty(len(self.distinct), cnp.NPY_FLOAT64)
+        self.work.task.twins = ints(self.twins, self.rows.model.n_pairs)
+        self.work.task.shared = doubles(self.shared, len(self.distinct))
+        self.work.form = SHARED
+        self.threads = thread_count(self.rows.model.n_pairs, GRAIN)
+        return True
+
+    cdef void expect_rise(self, double rise) noexcept nogil:
+        """Say that no value has risen by more than this since the last sweep or call."""
+        cdef double margin = 4 * DBL_EPSILON * (fabs(self.work.task.drift) + fabs(rise))
+        self.work.task.drift += self.work.task.discount * rise + margin + 2 * self.rounding
+
+    cdef void multiply_shared(self) noexcept nogil:
+        cdef const int64_t* pairs = <int64_t*>cnp.PyArray_DATA(<cnp.ndarray>self.distinct)
+        cdef int64_t chunk, n = cnp.PyArray_DIM(<cnp.ndarray>self.distinct, 0)
+        cdef int threads = thread_count(n * self.rows.model.longest_row, GRAIN)
+        cdef const Backup* task = &self.work.task
+        for chunk in prange(threads, num_threads=threads):
+            multiply_rows(
+                task, pairs, n * chunk // threads, n * (chunk + 1) // threads, <double*>task.shared
+            )
+
+    cdef void run(self, const double* values, double* backed) noexcept nogil:
+        """Sweep. Terminal states must have the value 0. Check the watch afterwards."""
+        cdef Pass* work = &self.work
+        cdef const Model* model = &work.task.model
+        cdef Tally tallies[MAX_CHUNKS]
+        cdef int64_t i, n = model.n_states
+        cdef int64_t chunks = min(max(model.n_entries >> 19, self.threads), <int64_t>MAX_CHUNKS)
+        cdef int64_t cost = model.n_entries // chunks + 100
+        work.task.values, work.backed, work.flat = values, backed, self.count == 0
+        i = 0
+        while work.flat and i < n:
+            work.flat, i = values[i] == 0, i + 1
+        if self.count == 0 and not work.flat and work.task.bounds != NULL:
+            for i in range(model.n_pairs):
+                work.task.bounds[i] = INFINITY
+        if work.form == SHARED and not work.flat:
+            self.multiply_shared()
+        if chunks == 1:
+            sweep_chunk(work, 0, n, tallies)
+            self.watch.interrupted(cost, self.count)
+        else:
+            for i in prange(chunks, num_threads=self.threads, schedule="static", chunksize=1):
+                if not self.watch.stopped:
+                    sweep_chunk(work, n * i // chunks, n * (i + 1) // chunks, tallies + i)
+                    if thread_number() == 0:
+                        self.watch.interrupted(cost, self.count)
+        if self.watch.stopped:
+            return
+        self.low, self.high, self.largest = INFINITY, -INFINITY, 0
+        self.changed = self.entries_read = 0
+        for i in range(chunks):
+            self.low, self.high = min(self.low, tallies[i].low), max(self.high, tallies[i].high)
+            self.largest = max(self.largest, tallies[i].largest)
+            self.changed += tallies[i].changed
+            self.entries_read += tallies[i].entries_read
+        if work.task.bounds == NULL:
+            self.entries_read = model.n_pairs if work.form == SHARED else model.n_entries
+        # A row of k entries is summed with at most k roundings of half an epsilon each, and
+        # its exact sum is within k + 1 epsilons of 1. The rest is the reward and the difference.
+        self.rounding = (1.5 * model.longest_row + 6) * DBL_EPSILON * self.largest
+        self.rounding += DBL_MIN if self.largest > 0 else 0
+        self.count += 1
+
+    def apply(self, values not None, bint minimize):
+        """The first sweep, from a user's values. Those and the result are costs if `minimize`."""
+        cdef int64_t state, size = len(values), n = self.rows.model.n_states
+        stored, backed = empty(n, cnp.NPY_FLOAT64), empty(n, cnp.NPY_FLOAT64)
+        cdef const double* given = doubles(values, size)
+        cdef double* source = doubles(stored, n)
+        cdef double* target = doubles(backed, n)
+        with nogil:
+            for state in range(n):
+                source[state] = given[state] if state < size and self.work.policy[state] >= 0 else 0
+            negate(source, n * minimize)
+            self.run(source, target)
+            negate(target, n * minimize)
+        return backed
+
+    def induct(self, values not None, actions not None, bint minimize):
+        """Fill in each stage from the last one's values, and bound the error of them all.
+
+        With `minimize`, the whole table ends up negated.
+        """
+        cdef int64_t stage, horizon = len(actions), n = self.rows.model.n_states
+        cdef double* table = doubles(values, (horizon + 1) * n)
+        cdef int32_t* choices = ints(actions, horizon * n)
+        cdef double error = 0, worst = 0
+        with nogil:
+            for stage in range(horizon - 1, -1, -1):
+                self.work.actions = choices + stage * n
+                self.run(table + (stage + 1) * n, table + stage * n)
+                if self.watch.stopped:
+                    break
+                negate(table + (stage + 1) * n, n * minimize)
+                self.expect_rise(self.high)
+                error = self.work.task.discount * error + self.rounding
+                worst = max(worst, error)
+            negate(table, n * minimize)
+        self.work.actions = NULL
+        return worst
+
+
+def pair_values(Rows rows not None, values not None, double discount):
+    """The reward of each pair, plus the discounted expectation of `values`."""
+    cdef int64_t chunk, n = rows.model.n_pairs
+    result = empty(n, cnp.NPY_FLOAT64)
+    cdef double* out = doubles(result, n)
+    cdef Backup task
+    task.model, task.discount = rows.model, discount
+    task.values = doubles(values, rows.model.n_states)
+    cdef int threads = thread_count(rows.model.n_entries, GRAIN)
+    for chunk in prange(threads, num_threads=threads, nogil=True):
+        value_pairs(&task, n * chunk // threads, n * (chunk + 1) // threads, out)
+    return result
+
+
+def actions_of(Rows rows not None, policy not None, int64_t n):
+    """The actions of the first `n` states, from their pairs."""
+    cdef const int64_t* pairs = longs(policy, rows.model.n_states)
+    result = empty(n, cnp.NPY_INT64)
+    cdef int64_t* out = longs(result, n)
+    cdef int64_t state
+    for state in range(min(n, rows.model.n_states)):
+        out[state] = -1 if pairs[state] < 0 else action_of(&rows.model, state, pairs[state])
+    return result

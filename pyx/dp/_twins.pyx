@@ -1,0 +1,165 @@
+"""Finding rows that are equal.
+
+Where an action sets the next period's stock, savings or fleet, what follows depends only on
+that choice, and a model with millions of pairs has a few thousand distinct rows.
+"""
+
+cimport numpy as cnp
+from cython.parallel cimport prange
+from libc.stdint cimport int32_t, int64_t, uint64_t
+from libc.string cimport memcpy
+
+from rlcore._common._arrays cimport empty, ints, longs, zeros
+from rlcore._common._platform cimport high_product, thread_number, wide_int
+from rlcore._common._runtime cimport Watch, thread_count
+from rlcore.model._rows cimport Model, Rows
+
+cnp.import_array()
+
+cdef enum:
+    # Sharing pays if there are this many pairs for each distinct row.
+    PAIRS_PER_ROW = 4
+
+cdef uint64_t GOLDEN = 0x9E3779B97F4A7C15
+
+
+cdef struct Table:
+    # Open addressing: a slot holds 1 + the number of a distinct row, or 0.
+    int32_t* slots
+    int64_t* pairs
+    int64_t n_slots, size, capacity
+
+
+cdef inline uint64_t mixed(uint64_t key, uint64_t word) noexcept nogil:
+    key = (key ^ word) * GOLDEN
+    return key ^ (key >> 29)
+
+
+cdef inline uint64_t row_key(const Model* model, int64_t pair, bint whole) noexcept nogil:
+    """A hash of the row; unless `whole`, of a few of its entries."""
+    cdef int64_t entry = model.first_entry[pair], stop = model.first_entry[pair + 1]
+    cdef int64_t stride = 1 if whole else (stop - entry + 2) // 3
+    cdef uint64_t bits, key = stop - entry
+    while entry < stop:
+        memcpy(&bits, model.probabilities + entry, 8)
+        key = mixed(key, bits + (0 if model.columns == NULL else model.columns[entry]))
+        entry += stride
+    return key * GOLDEN
+
+
+cdef inline bint same_row(const Model* model, int64_t one, int64_t other) noexcept nogil:
+    cdef int64_t i, a = model.first_entry[one], b = model.first_entry[other]
+    cdef int64_t n = model.first_entry[one + 1] - a, differs = 0
+    cdef int32_t astray = 0
+    if n != model.first_entry[other + 1] - b:
+        return False
+    if model.columns != NULL:
+        for i in range(n):
+            astray |= model.columns[a + i] ^ model.columns[b + i]
+        if astray:
+            return False
+    for i in range(n):
+        differs |= model.probabilities[a + i] != model.probabilities[b + i]
+    return not differs
+
+
+cdef inline int64_t row_number(const Model* model, Table* table, int64_t pair) noexcept nogil:
+    """The number of this pair's row in the table, which gains it if it is new; -1 if full."""
+    cdef int64_t attempt, slot = 0
+    for attempt in range(table.n_slots):
+        # Rows that agree in the few entries hashed at first part ways on the whole hash.
+        if attempt < 2:
+            slot = high_product(row_key(model, pair, attempt == 1), table.n_slots)
+        else:
+            slot = slot + 1 if slot + 1 < table.n_slots else 0
+        if table.slots[slot] == 0:
+            break
+        if same_row(model, pair, table.pairs[table.slots[slot] - 1]):
+            return table.slots[slot] - 1
+    if table.size == table.capacity:
+        return -1
+    table.pairs[table.size] = pair
+    table.size += 1
+    table.slots[slot] = table.size
+    return table.size - 1
+
+
+cdef wide_int number_rows(
+    const Model* model, Table* table, int64_t start, int64_t stop, int32_t* twins
+) noexcept nogil:
+    cdef int64_t pair, guess = 0
+    for pair in range(start, stop):
+        # Successive actions tend to run through the rows in the order in which they were met.
+        if guess >= table.size or not same_row(model, pair, table.pairs[guess]):
+            guess = row_number(model, table, pair)
+            if guess < 0:
+                return False
+        twins[pair] = guess
+        guess += 1
+    return True
+
+
+cdef class Tables:
+    cdef Table* each
+    cdef object memory, slots, pairs
+
+    def __cinit__(self, int count, int64_t capacity):
+        self.memory = empty(count * sizeof(Table), cnp.NPY_UINT8)
+        self.slots = zeros(count * 4 * capacity, cnp.NPY_INT32)
+        self.pairs = empty(count * capacity, cnp.NPY_INT64)
+        self.each = <Table*>cnp.PyArray_DATA(self.memory)
+        cdef int32_t* slots = ints(self.slots, count * 4 * capacity)
+        cdef int64_t* pairs = longs(self.pairs, count * capacity)
+        cdef int64_t i
+        for i in range(count):
+            self.each[i] = Table(
+                slots + i * 4 * capacity, pairs + i * capacity, 4 * capacity, 0, capacity
+            )
+
+
+cdef int64_t distinct_estimate(const Model* model) except -1:
+    """From the repeats in a random sample: m draws from d rows repeat about m² / 2d times."""
+    cdef int64_t i, stride, size = min(<int64_t>(6 * model.n_pairs ** 0.5), model.n_pairs // 2)
+    cdef Tables sample = Tables(1, size)
+    stride = model.n_pairs // size
+    for i in range(size):
+        row_number(model, sample.each, i * stride + high_product(mixed(i, i << 32) * GOLDEN, stride))
+    return size * size // (2 * (size - sample.each.size) + 1)
+
+
+def find_twins(Rows rows not None, Watch watch not None):
+    """Each pair's number among the distinct rows, and a pair for each; None if they are many."""
+    cdef const Model* model = &rows.model
+    cdef int64_t n = model.n_pairs, most = min(n // PAIRS_PER_ROW, 2**28)
+    if n < 3 * model.n_states or n < 64:
+        return None
+    cdef int64_t estimate = distinct_estimate(model)
+    if estimate > most:
+        return None
+    cdef int threads = thread_count(model.n_entries, 100_000)
+    cdef Tables tables = Tables(threads, min(most, 16 * estimate + model.n_states))
+    result = empty(n, cnp.NPY_INT32)
+    cdef int32_t* twins = ints(result, n)
+    cdef int64_t part, start, stop, pair, full = 0, step = 1 + (1 << 20) // model.longest_row
+    cdef Table* table
+    for part in prange(threads, num_threads=threads, nogil=True):
+        table, start, stop = tables.each + part, n * part // threads, n * (part + 1) // threads
+        while start < stop and not watch.stopped:
+            if not number_rows(model, table, start, min(start + step, stop), twins):
+                full += 1
+                break
+            start = start + step
+            if thread_number() == 0:
+                watch.interrupted(1 << 20, 0)
+    if full or watch.stopped:
+        return None
+    # Each thread numbered its own rows; the first one's numbers become everyone's.
+    for part in range(1, threads):
+        table = tables.each + part
+        for pair in range(table.size):
+            table.pairs[pair] = row_number(model, tables.each, table.pairs[pair])
+            if table.pairs[pair] < 0:
+                return None
+        for pair in range(n * part // threads, n * (part + 1) // threads):
+            twins[pair] = table.pairs[twins[pair]]
+    return result, tables.pairs[:tables.each.size].copy()

@@ -1,0 +1,127 @@
+"""What a caller asked of a solver, and the loop that pursues the accuracy asked for."""
+
+import math
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from rlcore._common import checks
+from rlcore._common._runtime import Watch
+from rlcore._common.checks import Floats
+from rlcore._common.errors import ConvergenceError
+from rlcore.dp.solution import StationarySolution
+from rlcore.model import MDP
+
+METHODS = (
+    "auto",
+    "value_iteration",
+    "gauss_seidel",
+    "policy_iteration",
+    "modified_policy_iteration",
+    "lambda_policy_iteration",
+)
+EPSILON = 2.0**-52
+# The default tolerance, and the loosest bound that is still an answer, relative to the values.
+RELATIVE_TOL = 1e-8
+LOOSEST = 1e-4
+
+Answer = TypeVar("Answer", bound=StationarySolution)
+
+
+def check_model(mdp: MDP) -> None:
+    if not isinstance(mdp, MDP):
+        raise TypeError(f"mdp must be an rlcore.MDP, not {type(mdp).__name__}")
+
+
+def stored_values(mdp: MDP, name: str, values: Any) -> Floats:
+    """A user's values as the kernels hold them: to be maximised, and 0 at terminal states."""
+    contents = mdp._contents
+    stored = np.zeros(contents.rows.n_states)
+    stored[: mdp.n_states] = contents.signed(mdp._state_vector(name, values))
+    stored[contents.terminal()] = 0
+    return stored
+
+
+def median_size(values: Floats) -> float:
+    """The median magnitude of the finite values that are not 0, or 0 if there is none."""
+    sizes = np.abs(values[values != 0])
+    if len(sizes) == 0:
+        return 0.0
+    middle = (len(sizes) - 1) // 2
+    sizes.partition(middle)
+    return sizes.item(middle)
+
+
+class Job:
+    """The checked options of one solve, and the count of its iterations."""
+
+    def __init__(
+        self,
+        watch: Watch,
+        method: str = "auto",
+        tol: float | None = None,
+        max_iterations: int | None = None,
+        lam: float | None = None,
+        methods: tuple[str, ...] = METHODS,
+    ) -> None:
+        self.watch = watch
+        self.method = checks.choice("method", method, methods)
+        # What "auto" turns out to be, if the first sweep settles the matter.
+        self.used = "value_iteration" if method == "auto" else method
+        self.tol = None if tol is None else checks.real("tol", tol, 0.0, math.inf, "()")
+        self.limit = 2**62
+        if max_iterations is not None:
+            self.limit = checks.integer("max_iterations", max_iterations, 1)
+        if lam is not None and method != "lambda_policy_iteration":
+            raise ValueError(f"lam belongs to method='lambda_policy_iteration', not {method!r}")
+        self.lam = 1.0
+        if method == "lambda_policy_iteration":
+            self.lam = 0.9 if lam is None else checks.real("lam", lam, 0.0, 1.0)
+        self.iterations = 0
+
+    @property
+    def spent(self) -> bool:
+        return self.iterations >= self.limit
+
+    def start(self, mdp: MDP, initial_values: Any) -> Floats | None:
+        """Check the model, and return where to start, or None to start from 0."""
+        check_model(mdp)
+        if initial_values is None:
+            return None
+        start = stored_values(mdp, "initial_values", initial_values)
+        # With no rewards, nothing would give a scale on which to stop.
+        return start if mdp._rows.rewards.any() else None
+
+    def pursue(
+        self, attempt: Callable[[float], tuple[Answer, bool]], scale: Callable[[], float]
+    ) -> Answer:
+        """Attempt ever closer aims, until the bound is good enough or can fall no further.
+
+        An attempt returns its answer, and whether a closer aim might do better. ``scale``
+        guesses at the size of the values.
+        """
+        aim = self.tol or RELATIVE_TOL * scale()
+        best: Answer | None = None
+        while True:
+            answer, hopeful = attempt(aim)
+            wanted = self.tol or RELATIVE_TOL * median_size(answer._certified())
+            if answer.error_bound <= wanted:
+                return answer
+            if best is None or answer.error_bound <= best.error_bound:
+                best = answer
+            largest = answer._scale()
+            if not hopeful or self.spent or aim <= 1e-26 * largest:
+                break
+            aim = 0.5 * max(min(wanted, aim * wanted / answer.error_bound), 1e-26 * largest)
+        if self.spent:
+            cause = f"max_iterations={self.limit} was reached"
+        elif self.tol is not None:
+            cause = f"tol={self.tol:g} is finer than float64 can prove for this model"
+        elif best.error_bound <= LOOSEST * best._scale():
+            return best
+        else:
+            cause = "float64 cannot prove even four digits for this model"
+        raise ConvergenceError(
+            f"{cause}; the best answer, in .solution, has error_bound {best.error_bound:.3g}", best
+        )

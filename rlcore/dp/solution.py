@@ -1,0 +1,326 @@
+"""What the solvers return."""
+
+import math
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from rlcore._common import checks
+from rlcore._common.checks import Floats, Integers
+from rlcore._common.errors import ConvergenceError
+from rlcore._common.memory import require_memory
+from rlcore._common.storage import Storable
+from rlcore.dp._graph import leaving_pairs
+from rlcore.dp._sweep import actions_of, pair_values
+from rlcore.model import MDP
+from rlcore.model.labels import as_index, take_labels
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from rlcore.dp.job import Job
+
+
+def _for_user(mdp: MDP, stored: Floats) -> Floats:
+    """Stored values in the user's sign, without the hidden state."""
+    stored = stored[: mdp.n_states]
+    return 0.0 - stored if mdp._contents.minimize else stored
+
+
+def _q_table(mdp: MDP, values: Floats, discount: float, hidden: float = 0.0) -> Floats:
+    contents, rows = mdp._contents, mdp._rows
+    require_memory("a table of action values", 8 * mdp.n_states * mdp.n_actions)
+    stored = contents.signed(np.append(values, hidden)[: rows.n_states])
+    lost = np.isinf(stored)
+    worth = pair_values(rows, np.where(lost, 0.0, stored), discount)
+    if lost.any():
+        worth[leaving_pairs(rows, lost.astype(np.int32)) | lost[contents.pairs()[0]]] = -np.inf
+    if len(worth) == mdp.n_states * mdp.n_actions:
+        table = worth.reshape(mdp.n_states, mdp.n_actions)
+    else:
+        table = np.full((mdp.n_states, mdp.n_actions), -np.inf)
+        table[contents.pairs()] = worth
+    return 0.0 - table if contents.minimize else table
+
+
+def _span(values: Floats) -> str:
+    low, high = values.min(), values.max()
+    return f"{low:.6g}" if low == high else f"{low:.6g} to {high:.6g}"
+
+
+def _array(state: dict[str, Any], name: str, shape: tuple[int, ...]) -> Floats:
+    array = checks.floats(name, state[name], finite=False)
+    checks.shape(name, array, shape)
+    checks.refuse(name, array, np.isnan(array), "it must be a number")
+    return array
+
+
+class BaseSolution(Storable):
+    """What every solution has."""
+
+    mdp: MDP
+    policy: np.typing.NDArray[np.signedinteger[Any]]
+    error_bound: float
+    iterations: int
+    method: str
+
+    def _describe(self, **facts: object) -> str:
+        facts.update(error_bound=f"{self.error_bound:.2g}", iterations=self.iterations)
+        listed = ", ".join(f"{name}={fact}" for name, fact in facts.items())
+        size = f"{self.mdp.n_states:,} states"
+        return f"{type(self).__name__}({size}, {listed}, method={self.method!r})"
+
+    def _frame(self, index: "pd.Index[Any]", **columns: Floats) -> "pd.DataFrame":
+        import pandas as pd
+
+        actions = take_labels(self.mdp.actions, self.policy.ravel().astype(np.int64))
+        return pd.DataFrame({**columns, "action": actions}, index=index)
+
+    def _state(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+    @classmethod
+    def _restore_shared(cls, state: dict[str, Any], stages: tuple[int, ...] = ()) -> Self:
+        self = cls.__new__(cls)
+        self.mdp, self.method = state["mdp"], state["method"]
+        if not (isinstance(self.mdp, MDP) and isinstance(self.method, str)):
+            raise TypeError("a solution needs a model and the name of a method")
+        checks.indices("policy", state["policy"], self.mdp.n_actions, low=-1)
+        self.policy = np.asarray(state["policy"], np.int32 if stages else np.int64)
+        checks.shape("policy", self.policy, (*stages, self.mdp.n_states))
+        bound = state["error_bound"]
+        self.error_bound = bound if bound == math.inf else checks.real("error_bound", bound, 0)
+        self.iterations = checks.integer("iterations", state["iterations"])
+        return self
+
+
+class StationarySolution(BaseSolution):
+    """A solution whose policy does not depend on time."""
+
+    @classmethod
+    def _begin(cls, mdp: MDP, pairs: Integers, bound: float, job: "Job") -> Self:
+        if math.isnan(bound):
+            raise ConvergenceError("the values are too large for float64; scale the rewards down")
+        self = cls.__new__(cls)
+        self.mdp, self.policy = mdp, actions_of(mdp._rows, pairs, mdp.n_states)
+        self.error_bound, self.iterations, self.method = bound, job.iterations, job.used
+        return self
+
+    def _certified(self) -> Floats:
+        """The finite numbers that the bound is about."""
+        raise NotImplementedError
+
+    def _scale(self) -> float:
+        """The size beside which the bound is large or small."""
+        return float(np.abs(self.mdp._rows.rewards).max(initial=0.0))
+
+
+class Solution(StationarySolution, tag="dp.Solution"):
+    """Optimal values and a policy, under the discounted or the total criterion.
+
+    Attributes
+    ----------
+    values : (S,) array
+        In the model's own sign: rewards or costs.
+    policy : (S,) array
+        Each state's action number, or -1 where the process has stopped.
+    error_bound : float
+        In every state with a finite value, both the error of that value and what the policy
+        loses against the optimum are at most this. It covers rounding.
+    iterations : int
+        The sweeps that were taken.
+    method : str
+        The method asked for, or the one with which "auto" finished.
+    discount : float
+    mdp : MDP
+
+    Examples
+    --------
+    >>> from rlcore import dp, problems
+    >>> dp.solve_discounted(problems.forest(), 0.9).to_frame().round(3)
+            value  action
+    state
+    0      26.244       0
+    1      29.484       0
+    2      33.484       0
+    """
+
+    values: Floats
+    discount: float
+
+    @classmethod
+    def _of(
+        cls, mdp: MDP, values: Floats, pairs: Integers, bound: float, job: "Job", discount: float
+    ) -> Self:
+        self = cls._begin(mdp, pairs, bound, job)
+        self.values, self.discount = _for_user(mdp, values), discount
+        return self
+
+    @classmethod
+    def _restore(cls, state: dict[str, Any]) -> Self:
+        self = cls._restore_shared(state)
+        self.values = _array(state, "values", self.policy.shape)
+        self.discount = checks.real("discount", state["discount"], 0, 1)
+        return self
+
+    def _certified(self) -> Floats:
+        return self.values if self.discount < 1 else self.values[np.isfinite(self.values)]
+
+    def _scale(self) -> float:
+        largest = float(np.abs(self._certified()).max(initial=0.0))
+        # Values that cannot be told from 0 give no scale, unless rounding hides them all.
+        zero = largest <= self.error_bound <= 1e-12 * super()._scale()
+        return super()._scale() if zero else largest
+
+    def q_values(self) -> Floats:
+        """The (S, A) worth of taking each action once, and acting optimally from then on.
+
+        An action that is not available is worth -inf, or costs +inf.
+        """
+        return _q_table(self.mdp, self.values, self.discount)
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A pandas table of ``value`` and ``action``, under the model's own labels."""
+        return self._frame(as_index(self.mdp.states, "state"), value=self.values)
+
+    def __repr__(self) -> str:
+        return self._describe(values=_span(self.values))
+
+
+class AverageSolution(StationarySolution, tag="dp.AverageSolution"):
+    """Optimal gains, a bias and a policy, under the average criterion.
+
+    Attributes
+    ----------
+    gains : (S,) array
+        The long-run reward, or cost, per step from each state.
+    bias : (S,) array
+        With one gain, ``bias[0]`` is 0, and the bias satisfies the optimality equation within
+        the bound. Where gains differ, it solves the returned policy's own equation.
+    policy, error_bound, iterations, method, mdp
+        As for `Solution`, with the gains in place of the values.
+
+    Examples
+    --------
+    >>> from rlcore import dp, problems
+    >>> dp.solve_average(problems.forest()).bias.round(3).tolist()
+    [0.0, 3.6, 7.6]
+    """
+
+    gains: Floats
+    bias: Floats
+    # The bias of having ended, for a model whose transitions can end.
+    _ended: float
+
+    @classmethod
+    def _of(
+        cls, mdp: MDP, gains: Floats, bias: Floats, pairs: Integers, bound: float, job: "Job"
+    ) -> Self:
+        self = cls._begin(mdp, pairs, bound, job)
+        self.gains = _for_user(mdp, gains)
+        bias = mdp._contents.signed(bias - bias[0] if self._has_one_gain() else bias)
+        self.bias, self._ended = bias[: mdp.n_states], bias.item(-1)
+        return self
+
+    @classmethod
+    def _restore(cls, state: dict[str, Any]) -> Self:
+        self = cls._restore_shared(state)
+        self.gains = _array(state, "gains", self.policy.shape)
+        self.bias = _array(state, "bias", self.policy.shape)
+        self._ended = checks.real("_ended", state["_ended"])
+        return self
+
+    def _certified(self) -> Floats:
+        return self.gains
+
+    def _has_one_gain(self) -> bool:
+        return bool(self.gains.max() - self.gains.min() <= self.error_bound)
+
+    @property
+    def gain(self) -> float:
+        """The gain that all states share. Raises ``ValueError`` if they differ."""
+        if not self._has_one_gain():
+            name, low, high = self.mdp._contents.states.name, self.gains.argmin(), self.gains.argmax()
+            raise ValueError(
+                f"the gain is {self.gains[low]:.9g} from {name(int(low))} but "
+                f"{self.gains[high]:.9g} from {name(int(high))}; read .gains, which has one per state"
+            )
+        return self.gains.item(0)
+
+    def q_values(self) -> Floats:
+        """The (S, A) table of reward, less the state's gain, plus the expected next bias.
+
+        An action that is not available is worth -inf, or costs +inf. Where gains differ, this
+        ranks only those actions that keep the gain.
+        """
+        return _q_table(self.mdp, self.bias, 1.0, self._ended) - self.gains[:, None]
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A pandas table of ``gain``, ``bias`` and ``action``, under the model's own labels."""
+        return self._frame(as_index(self.mdp.states, "state"), gain=self.gains, bias=self.bias)
+
+    def __repr__(self) -> str:
+        if self._has_one_gain():
+            return self._describe(gain=f"{self.gain:.6g}")
+        return self._describe(gains=_span(self.gains))
+
+
+class FiniteSolution(BaseSolution, tag="dp.FiniteSolution"):
+    """Optimal values and actions for each step of a finite horizon.
+
+    Attributes
+    ----------
+    values : (horizon + 1, S) array
+        Row t is the worth of each state just before step t; the last row is the final values.
+    policy : (horizon, S) array
+        Row t holds the action numbers for step t, with -1 where the process has stopped.
+    error_bound, iterations, method, discount, mdp
+        As for `Solution`.
+
+    Examples
+    --------
+    >>> from rlcore import dp, problems
+    >>> dp.solve_finite(problems.forest(), 2).policy.tolist()
+    [[0, 0, 0], [0, 1, 0]]
+    """
+
+    def __init__(
+        self,
+        mdp: MDP,
+        values: Floats,
+        policy: np.typing.NDArray[np.int32],
+        error_bound: float,
+        discount: float,
+    ) -> None:
+        self.mdp, self.values, self.policy, self.discount = mdp, values, policy, discount
+        self.error_bound, self.iterations = error_bound, len(policy)
+        self.method = "backward_induction"
+
+    @classmethod
+    def _restore(cls, state: dict[str, Any]) -> Self:
+        horizon = checks.integer("iterations", state["iterations"])
+        self = cls._restore_shared(state, (horizon,))
+        self.values = _array(state, "values", (horizon + 1, self.mdp.n_states))
+        self.discount = checks.real("discount", state["discount"], 0, 1)
+        return self
+
+    def q_values(self, step: int = 0) -> Floats:
+        """The (S, A) worth of each action at this step; see `Solution.q_values`."""
+        step = checks.integer("step", step, 0, len(self.policy) - 1)
+        return _q_table(self.mdp, self.values[step + 1], self.discount)
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A pandas table of ``value`` and ``action``, indexed by step and state label."""
+        import pandas as pd
+
+        steps, n_states = np.arange(len(self.policy)), self.mdp.n_states
+        index = pd.MultiIndex(
+            [steps, as_index(self.mdp.states, None)],
+            [np.repeat(steps, n_states), np.tile(np.arange(n_states), len(steps))],
+            names=["step", "state"],
+            verify_integrity=False,
+        )
+        return self._frame(index, value=self.values[:-1].ravel())
+
+    def __repr__(self) -> str:
+        return self._describe(horizon=len(self.policy), values=_span(self.values[0]))

@@ -1,0 +1,123 @@
+"""What the graph of a model decides, whatever the sizes of its probabilities."""
+
+import numpy as np
+
+from rlcore._common._runtime import Watch
+from rlcore._common.checks import Flags, Floats, Integers
+from rlcore.dp._graph import Predecessors, leaving_pairs, states_with, strong_components
+from rlcore.dp._regroup import regroup
+from rlcore.dp._seidel import Seidel
+from rlcore.dp.linear import Labels
+from rlcore.model._rows import Rows
+
+
+def terminal_states(rows: Rows) -> Flags:
+    terminal: Flags = rows.first_pair[1:] == rows.first_pair[:-1]
+    return terminal
+
+
+def owners(rows: Rows, pairs: Integers) -> Integers:
+    """The state of each of these pairs."""
+    return np.searchsorted(rows.first_pair, pairs, side="right") - 1
+
+
+def per_pair(rows: Rows, values: np.typing.NDArray[np.generic]) -> np.typing.NDArray[np.generic]:
+    """Each state's value, repeated for each of its pairs."""
+    return np.repeat(values, np.diff(rows.first_pair))
+
+
+def pair_mask(rows: Rows, *policies: Integers) -> Flags:
+    """Which pairs any of these policies takes."""
+    mask = np.zeros(rows.n_pairs + 1, np.bool_)
+    for policy in policies:
+        mask[policy] = True
+    return mask[:-1]
+
+
+def end_components(rows: Rows, keep: Flags, watch: Watch) -> tuple[int, Labels, Flags]:
+    """The largest sets of states within which the pairs in ``keep`` can roam for ever.
+
+    Returns how many there are, each state's (or -1), and the pairs that stay inside theirs.
+    """
+    moving = leaving_pairs(rows, None)
+    loops, predecessors = keep & ~moving, None
+    moving &= keep
+    labels = np.arange(rows.n_states, dtype=np.int32)
+    while moving.any():
+        count, labels = strong_components(rows, moving, watch)
+        if count == 1 or not (leaving := moving & leaving_pairs(rows, labels)).any():
+            break
+        moving &= ~leaving
+        predecessors = predecessors or Predecessors(rows, moving, watch)
+        predecessors.prune(moving, None)
+        labels = np.arange(rows.n_states, dtype=np.int32)
+    inside = moving | loops
+    used = np.zeros(rows.n_states, np.bool_)
+    used[labels[states_with(rows, inside)]] = True
+    numbers = np.where(used, np.cumsum(used, dtype=np.int32) - 1, -1)
+    return np.count_nonzero(used), numbers[labels], inside
+
+
+def sure_to_stop(rows: Rows, ends: Flags, predecessors: Predecessors) -> tuple[Flags, Flags | None]:
+    """The states from which some policy is sure to reach ``ends``, and the pairs that keep it so.
+
+    The pairs are None if every state can.
+    """
+    sources, safe, left = np.flatnonzero(ends), None, rows.n_states
+    while True:
+        order, ways = predecessors.search(sources, safe)
+        if len(order) == left:
+            return ways > -2, safe
+        left = len(order)
+        if safe is None:
+            safe = leaving_pairs(rows, None)
+        safe &= per_pair(rows, ways > -2)
+        predecessors.prune(safe, ends)
+
+
+def merge(labels: Labels, kept: Flags | None = None) -> tuple[Labels, int]:
+    """Groups for `regroup`, and their number: one for each label, and each state labelled -1.
+
+    They keep the states' order. States outside ``kept`` get none, and one more comes last.
+    """
+    leaders = np.arange(len(labels))
+    members = np.flatnonzero(labels >= 0)
+    firsts = np.full(len(labels), len(labels))
+    np.minimum.at(firsts, labels[members], members)
+    leaders[members] = firsts[labels[members]]
+    leads = leaders == np.arange(len(labels))
+    if kept is not None:
+        leads &= kept
+    numbers = np.where(leads, np.cumsum(leads, dtype=np.int32) - 1, -1)
+    return numbers[leaders], np.count_nonzero(leads) + 1
+
+
+def lead_to(rows: Rows, inside: Flags, targets: Integers, policy: Integers, watch: Watch) -> None:
+    """Send each state of an end component, by the pairs ``inside``, to a target within it."""
+    if len(targets) == 0:
+        return
+    same = np.arange(rows.n_states, dtype=np.int32)
+    inner, sources, _ = regroup(rows, same, rows.n_states, watch, inside)
+    order = Predecessors(inner, None, watch).search(targets)[0][len(targets) :]
+    policy[order] = sources[steer(inner, order, watch)]
+
+
+def steer(rows: Rows, order: Integers, watch: Watch) -> Integers:
+    """For each state in ``order``, the pair that seems soonest to reach the states before it."""
+    seidel = Seidel(rows, 1.0, order, watch)
+    seidel.guess(True)
+    return seidel.policy[order]
+
+
+def outward_order(
+    rows: Rows, values: Floats, predecessors: Predecessors, watch: Watch
+) -> Integers:
+    """The live states, downstream components first, and in each, nearest to the best states."""
+    terminal = terminal_states(rows)
+    order, ways = predecessors.search(np.flatnonzero(values == values.max()))
+    if len(order) < rows.n_states:
+        order, ways = predecessors.search(np.append(order, np.flatnonzero(terminal & (ways < -1))))
+        order = np.append(order, np.flatnonzero(ways < -1))
+    order = order[~terminal[order]]
+    _, labels = strong_components(rows, None, watch)
+    return order[np.argsort(labels[order], kind="stable")]

@@ -1,0 +1,131 @@
+"""The share of time that a policy spends in each state."""
+
+from typing import Any
+
+import numpy as np
+
+from rlcore._common import checks
+from rlcore._common._runtime import Watch
+from rlcore._common.checks import Floats, Integers
+from rlcore._common.errors import ConvergenceError
+from rlcore.dp._classes import busy_states
+from rlcore.dp.job import EPSILON, check_model
+from rlcore.dp.linear import PolicySolver
+from rlcore.model import MDP
+
+# The errors of the shares add up to less than this.
+ACCURACY = 1e-8
+
+
+class _Visits:
+    """Expected discounted visits to each state of a chain that stops where ``pairs`` is -1."""
+
+    def __init__(self, mdp: MDP, pairs: Integers, discount: float, watch: Watch) -> None:
+        self.solver = PolicySolver(mdp._rows, discount, None, watch)
+        self.solver.follow(pairs)
+        self.live, self.discount = pairs >= 0, discount
+        self.rounding = (mdp._rows.longest_row + 2) * EPSILON
+
+    def _longest_stay(self) -> float:
+        """An upper bound on the expected discounted number of steps, from any state."""
+        if self.discount < 1:
+            return 1 / (1 - self.discount)
+        steps, _ = self.solver.solve(self.live.astype(np.float64), 0.1)
+        gained = (steps - self.solver.chain.product(steps, False))[self.live].min(initial=1)
+        gained -= self.rounding * np.abs(steps).max()
+        return float(steps.max() / gained) if gained > 0 else np.inf
+
+    def __call__(self, starts: Floats, relative: bool) -> Floats:
+        """From this mass on each state. A state that stops the chain gets what reaches it.
+
+        With ``relative``, the visits must be accurate beside their sum; otherwise it is enough
+        that what stops, or is discounted away, is accurate.
+        """
+        solver, live = self.solver, self.live
+        visits, missing, stay = np.zeros(len(live)), starts * live, 0.0
+        while missing.any():
+            before = np.abs(missing).sum()
+            visits += solver.solve(missing, 1e-10 * np.abs(missing).max(), True)[0]
+            # Complete factors subtract nothing, so each entry is right to rounding.
+            if solver.exact and np.isfinite(visits).all():
+                break
+            missing = (starts + solver.chain.product(visits, True) - visits) * live
+            left, total = np.abs(missing).sum(), np.abs(visits).sum()
+            error = left + self.rounding * total
+            if relative:
+                stay = stay or self._longest_stay()
+                error *= stay / (1 + total)
+            if error <= 0.25 * ACCURACY:
+                break
+            if not left < 0.5 * before:
+                if not solver.try_harder():
+                    raise ConvergenceError("float64 cannot find these shares to eight digits")
+                visits, missing = np.zeros(len(live)), starts * live
+        visits = np.maximum(visits, 0)
+        return np.where(live, visits, starts + solver.chain.product(visits, True))
+
+
+def _long_run(chain: MDP, pairs: Integers, initial: Floats, watch: Watch) -> Floats:
+    """The chance of ending in each class, spread as the visits from its anchor and back are."""
+    whole = PolicySolver(chain._rows, 1.0, None, watch)
+    whole.follow(pairs)
+    labels, endless = whole.classes()
+    anchors = busy_states(whole.chain, labels, endless)
+    pairs[anchors] = -1
+    visits = _Visits(chain, pairs, 1.0, watch)
+    recurrent = endless[labels]
+    ends = visits(initial * ~recurrent, False) * (pairs < 0) + initial * recurrent
+    at_anchors = np.zeros(len(pairs))
+    at_anchors[anchors] = 1
+    cycle = np.where(recurrent, visits(whole.chain.product(at_anchors, True), True), 1.0)
+    shares: Floats = cycle * (np.bincount(labels, ends) / np.bincount(labels, cycle))[labels]
+    return shares
+
+
+def occupancy(mdp: MDP, policy: Any, discount: float | str, *, progress: bool = True) -> Floats:
+    """The share of time that a policy spends in each state, starting from ``mdp.initial``.
+
+    Step t has the weight (1 - discount) * discount**t. A terminal state holds all the time after
+    it is reached, so the shares sum to 1. Time after a transition that ends the process, as
+    Gymnasium's do, belongs to no state and is left out.
+
+    Parameters
+    ----------
+    mdp : MDP
+    policy : array, dict, Series or DataFrame
+        Actions or their probabilities, as for `MDP.under`.
+    discount : float or "average"
+        From 0 up to, but not including, 1; or "average" for the long run.
+    progress : bool
+        Show a bar if it takes more than two seconds.
+
+    Returns
+    -------
+    (S,) array
+
+    Raises
+    ------
+    ConvergenceError
+        If the shares cannot be found with errors that add up to less than 1e-8.
+
+    Examples
+    --------
+    >>> from rlcore import dp, problems
+    >>> dp.occupancy(problems.forest(), [0, 0, 0], "average").round(6).tolist()
+    [0.1, 0.09, 0.81]
+    """
+    check_model(mdp)
+    if isinstance(discount, str):
+        checks.choice("discount", discount, ("average",))
+    elif checks.real("discount", discount, 0.0, 1.0) == 1:
+        raise ValueError('discount must be below 1; for the long run, pass "average"')
+    chain = mdp.under(policy)
+    pairs = np.where(chain._contents.terminal(), -1, chain._rows.first_pair[:-1])
+    initial = np.append(mdp.initial, 0.0)[: len(pairs)]
+    with Watch("occupancy", None, progress) as watch:
+        if isinstance(discount, str):
+            shares = _long_run(chain, pairs, initial, watch)
+        else:
+            shares = _Visits(chain, pairs, float(discount), watch)(initial, False)
+            shares[pairs >= 0] *= 1 - float(discount)
+    return shares[: mdp.n_states]
