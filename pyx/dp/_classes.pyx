@@ -1,7 +1,7 @@
-"""The classes of a policy's chain: the order in which to eliminate states, and where to anchor."""
+"""The classes of a policy's chain, and the order in which to eliminate its states."""
 
 cimport numpy as cnp
-from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint8_t
 
 from rlcore._common._arrays cimport bools, empty, ints, longs, zeros
 from rlcore.dp._chain cimport Chain
@@ -30,50 +30,6 @@ def classify(Chain chain not None):
                 if label[model.columns[entry]] != label[state] and model.probabilities[entry] > 0:
                     endless[label[state]] = False
     return labels, closed
-
-
-cdef inline int64_t next_state(const Model* model, int64_t state, uint64_t* noise) noexcept nogil:
-    """A draw from the state's row. A fixed sequence serves, so that runs repeat."""
-    noise[0] = noise[0] * <uint64_t>6364136223846793005 + <uint64_t>1442695040888963407
-    cdef double left = (noise[0] >> 11) * 2.0 ** -53
-    cdef int64_t entry
-    for entry in range(model.first_entry[state], model.first_entry[state + 1]):
-        left -= model.probabilities[entry]
-        if left < 0:
-            return model.columns[entry]
-    return state
-
-
-def busy_states(Chain chain not None, labels not None, closed not None):
-    """For each endless class, in order of its first state, the one that a walk visits most.
-
-    Values are measured from an anchor, and lose their digits if the chain rarely returns to it.
-    """
-    cdef int64_t start, step, state, best, length, count = 0, n = chain.n
-    cdef const int32_t* label = ints(labels, n)
-    cdef const uint8_t* endless = bools(closed, len(closed))
-    result, counts = empty(len(closed), cnp.NPY_INT64), zeros(2 * n, cnp.NPY_INT32)
-    cdef int64_t* busiest = longs(result, len(closed))
-    cdef int32_t* visits = ints(counts, 2 * n)
-    cdef int32_t* sizes = visits + n
-    cdef uint64_t noise = 0
-    chain.pack()
-    with nogil:
-        for state in range(n):
-            sizes[label[state]] += endless[label[state]]
-        for start in range(n):
-            length, sizes[label[start]] = sizes[label[start]], 0
-            if length == 0:
-                continue
-            best = state = start
-            length = min(length + 16, 2**30) if length > 1 else 0
-            for step in range(length):
-                state = next_state(&chain.packed, state, &noise)
-                visits[state] += 2 * step >= length
-                best = state if visits[state] > visits[best] else best
-            busiest[count] = best
-            count += 1
-    return result[:count]
 
 
 def elimination_order(Chain chain not None, labels not None, anchors):

@@ -147,7 +147,7 @@ cdef class Estimate:
                 self.add(self.errors, damping)
                 self.measure()
                 count += 1
-                if not max(goal, self.rounding) < max(self.high, -self.low) < 1e300:
+                if not max(goal, self.rounding) < max(self.high, -self.low) < 1e307:
                     break
         self.sweep.watch.tick(self.sweep.count)
         return count

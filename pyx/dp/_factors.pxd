@@ -25,8 +25,9 @@ cdef class Factors:
     cdef object kept
     cdef readonly bint exact
     cdef readonly int64_t n_entries
+    cdef readonly double longest_time
 
-    cdef int eliminate(self, double drop, double lump, int64_t limit) except -1
+    cdef int eliminate(self, double drop, double lump, double loss, int64_t limit) except -1
     cdef void substitute(self, const double* b, double* x) noexcept nogil
     cdef double anchor_row(self, int64_t block, const double* x) noexcept nogil
     cdef void solve(self, const double* b, double* x) noexcept nogil

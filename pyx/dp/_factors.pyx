@@ -7,6 +7,7 @@ a leak of 1e-15 keeps all its digits.
 
 cimport cython
 cimport numpy as cnp
+from libc.math cimport INFINITY
 from libc.stdint cimport int32_t, int64_t, uint64_t
 from libc.stdlib cimport free, realloc
 from libc.string cimport memset
@@ -96,11 +97,12 @@ cdef class Factors:
 
     `order` lists the states to eliminate; the rest are terminal or anchors. Fill below `drop`
     of its row is left out, and the share `lump` of it is treated as staying in place, which
-    keeps smooth vectors right.
+    keeps smooth vectors right. `loss` is added to the diagonal.
 
     With `blocks`, closed ranges of states as in `Estimate`, each has an anchor that its states
     can reach, and the matrix gains `discount` in the anchor's column throughout the block. That
     changes the solution only by a constant, and keeps it well defined at a discount of 1.
+    The solution loses as many digits as there are in `longest_time`, the steps to an anchor.
     """
 
     def __cinit__(
@@ -111,6 +113,7 @@ cdef class Factors:
         anchors,
         double drop,
         double lump,
+        double loss,
         int64_t limit,
     ):
         cdef int64_t state, n = chain.n, size = len(order)
@@ -123,7 +126,7 @@ cdef class Factors:
         self.work = doubles(numbers, 3 * n)
         self.inverse_pivots, self.times = self.work + n, self.work + 2 * n
         chain.pack()
-        self.eliminate(drop, lump, limit)
+        self.eliminate(drop, lump, loss, limit)
         self.n_entries = self.lower.first[size] + self.upper.first[size]
         if blocks is not None and not chain.watch.stopped:
             self.n_blocks = len(anchors)
@@ -132,6 +135,9 @@ cdef class Factors:
             for state in range(n):
                 self.times[state] = 1
             self.substitute(self.times, self.times)
+            for state in range(n):
+                if not self.times[state] <= self.longest_time:
+                    self.longest_time = self.times[state] if self.times[state] > 0 else INFINITY
 
     def __dealloc__(self):
         free(self.lower.columns)
@@ -139,7 +145,7 @@ cdef class Factors:
         free(self.upper.columns)
         free(self.upper.weights)
 
-    cdef int eliminate(self, double drop, double lump, int64_t limit) except -1:
+    cdef int eliminate(self, double drop, double lump, double loss, int64_t limit) except -1:
         cdef int64_t n = self.n, size = self.size, words = (size >> 6) + 1
         integers, bits = empty(2 * n, cnp.NPY_INT32), zeros(2 * words, cnp.NPY_INT64)
         numbers = zeros(3 * size, cnp.NPY_FLOAT64)
@@ -165,7 +171,7 @@ cdef class Factors:
             for i in range(size):
                 state, row.rank, row.n_after, row.lowest = self.order[i], i, 0, (i >> 12) + 1
                 length = work = model.first_entry[state + 1] - model.first_entry[state]
-                leak, dropped, small = 1 - discount, 0, 0
+                leak, dropped, small = (1 - discount) + loss, 0, 0
                 for entry in range(model.first_entry[state], model.first_entry[state + 1]):
                     j, weight = ranks[model.columns[entry]], discount * model.probabilities[entry]
                     if j < 0:

@@ -70,6 +70,16 @@ cdef void advance(
             effect[state] += lift
 
 
+def visits(Factors factors not None):
+    """The visits to each state, from one start in each, as far as the factors know them."""
+    result = zeros(factors.n, cnp.NPY_FLOAT64)
+    result += 1
+    cdef double* x = doubles(result, factors.n)
+    with nogil:
+        factors.solve_transposed(x, x)
+    return result
+
+
 def solve(Factors factors not None, source not None, double goal, int64_t limit, bint transposed):
     """The best solution found within `limit` products, and the size of its residual.
 

@@ -107,8 +107,7 @@ class Iteration:
                 least = math.inf
                 self._improve()
             else:
-                aim = max(0.7 * (goal - estimate.rounding), 0.25 * estimate.rounding)
-                self._step(size, aim, waited > PATIENCE)
+                self._step(size, goal - estimate.rounding, waited > PATIENCE)
         return True
 
     def take_over(self, job: Job) -> None:
@@ -129,12 +128,13 @@ class Iteration:
     def _improve(self) -> None:
         self.estimate.improve()
         self.job.iterations += 1
-        if not self.sweep.largest < 1e300:
+        if not self.sweep.largest < 1e307:
             raise ConvergenceError("the values are too large for float64; scale the rewards down")
 
-    def _step(self, size: float, aim: float, careful: bool) -> None:
-        """Move the values, with ``aim`` the residual that would end the work, and sweep."""
+    def _step(self, size: float, enough: float, careful: bool) -> None:
+        """Move the values, and sweep. A residual of ``enough`` would end the work."""
         job, estimate, method = self.job, self.estimate, self.job.method
+        aim = max(0.7 * enough, 0.25 * estimate.rounding)
         if method == "auto":
             self._choose(size, aim, careful)
         elif method in ("value_iteration", "relative_value_iteration") or (
@@ -142,7 +142,7 @@ class Iteration:
         ):
             damping = DAMPING if method == "relative_value_iteration" else 1.0
             limit = min(job.limit - job.iterations, 10**6)
-            job.iterations += estimate.iterate(aim, damping, limit)
+            job.iterations += estimate.iterate(enough / max(self.discount, 1e-9), damping, limit)
             return
         elif method == "gauss_seidel":
             self._slide(aim, 1000)

@@ -90,8 +90,8 @@ class Job:
         if initial_values is None:
             return None
         start = stored_values(mdp, "initial_values", initial_values)
-        # With no rewards, nothing would give a scale on which to stop.
-        return start if mdp._rows.rewards.any() else None
+        # A start far beyond what the rewards can explain would only drown them in rounding.
+        return start if 1e-30 * np.abs(start).max() < np.abs(mdp._rows.rewards).max(initial=0) else None
 
     def pursue(
         self, attempt: Callable[[float], tuple[Answer, bool]], scale: Callable[[], float]

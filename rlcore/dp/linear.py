@@ -9,7 +9,7 @@ from rlcore._common.checks import Flags, Floats, Integers
 from rlcore._common.memory import memory_limit
 from rlcore.dp import _krylov
 from rlcore.dp._chain import Chain
-from rlcore.dp._classes import busy_states, classify, elimination_order
+from rlcore.dp._classes import classify, elimination_order
 from rlcore.dp._factors import Factors, TooMuchFill
 from rlcore.model._rows import Rows
 
@@ -23,6 +23,14 @@ DROPS = (1e-2, 1e-3, 1e-4, 1e-6, 0.0)
 LUMP = 0.9
 # Up to this many states, complete factors cost less than any iteration.
 FEW_STATES = 64
+# If some state is this many steps from its anchor, the anchor moves to where the chain dwells.
+LONG_TIME = 1e7
+
+
+def best_of_each(groups: Labels | Integers, scores: Floats) -> Integers:
+    """The place of the highest score in each group."""
+    order = np.lexsort((scores, groups))
+    return order[np.diff(groups[order], append=-1) != 0]
 
 
 class PolicySolver:
@@ -40,6 +48,7 @@ class PolicySolver:
         self.most_effort = len(DROPS) - 1
         self._classes: tuple[Labels, Flags] | None = None
         self._factors: Factors | None = None
+        self._long_time = LONG_TIME
 
     def follow(self, policy: Integers) -> None:
         """Turn to this policy, given as a pair for each state."""
@@ -89,12 +98,31 @@ class PolicySolver:
         self.effort, self._factors = self.effort + 1, None
         return True
 
-    def _factorise(self) -> Factors:
+    def busiest(self) -> Integers:
+        """The most visited state of each endless class, in rising order."""
         labels, endless = self.classes()
-        if self.blocks is not None:
-            self.anchors = busy_states(self.chain, labels, endless)[: len(self.blocks) - 1]
-        order = elimination_order(self.chain, labels, self.anchors)
+        visits = _krylov.visits(self._factors_for(None, 1e-10))
+        states = np.flatnonzero(endless[labels])
+        return np.sort(states[best_of_each(labels[states], visits[states])])
+
+    def _factorise(self) -> Factors:
+        if self.blocks is None:
+            return self._factors_for(None)
+        labels, endless = self.classes()
+        if self.anchors is None or not endless[labels[self.anchors]].all():
+            states = np.flatnonzero(endless[labels])
+            self.anchors = states[np.searchsorted(states, self.blocks[:-1])]
+        factors = self._factors_for(self.anchors)
+        if factors.longest_time > self._long_time:
+            self.anchors = self.busiest()[: len(self.anchors)]
+            factors = self._factors_for(self.anchors)
+            self._long_time = max(LONG_TIME, 100 * min(factors.longest_time, 1e12))
+        return factors
+
+    def _factors_for(self, anchors: Integers | None, loss: float = 0.0) -> Factors:
+        chain, blocks = self.chain, None if anchors is None else self.blocks
+        order = elimination_order(chain, self.classes()[0], anchors)
         limit = 2**62
-        if self.effort > 0 and len(labels) > FEW_STATES:
-            limit = min(200 * self.chain.n_entries + 10**7, memory_limit() // 100)
-        return Factors(self.chain, order, self.blocks, self.anchors, DROPS[self.effort], LUMP, limit)
+        if self.effort > 0 and len(order) > FEW_STATES:
+            limit = min(200 * chain.n_entries + 10**7, memory_limit() // 100)
+        return Factors(chain, order, blocks, anchors, DROPS[self.effort], LUMP, loss, limit)

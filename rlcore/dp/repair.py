@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from rlcore._common.checks import Flags, Integers
-from rlcore.dp.linear import Labels
+from rlcore.dp.linear import Labels, best_of_each
 from rlcore.dp.structure import pair_mask, steer, terminal_states
 
 if TYPE_CHECKING:
@@ -22,9 +22,8 @@ def _best_classes(iteration: "Iteration", labels: Labels, endless: Flags, margin
     blocks = np.empty(len(endless), np.int64)
     blocks[labels] = np.repeat(np.arange(len(estimate.levels)), np.diff(estimate.blocks))
     classes = np.flatnonzero(endless)
-    classes = classes[np.lexsort((merits[classes], blocks[classes]))]
     chosen = np.zeros(len(endless), np.bool_)
-    chosen[classes[np.append(np.diff(blocks[classes]) > 0, True)]] = True
+    chosen[classes[best_of_each(blocks[classes], merits[classes])]] = True
     return chosen
 
 

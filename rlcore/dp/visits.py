@@ -8,7 +8,6 @@ from rlcore._common import checks
 from rlcore._common._runtime import Watch
 from rlcore._common.checks import Floats, Integers
 from rlcore._common.errors import ConvergenceError
-from rlcore.dp._classes import busy_states
 from rlcore.dp.job import EPSILON, check_model
 from rlcore.dp.linear import PolicySolver
 from rlcore.model import MDP
@@ -70,7 +69,7 @@ def _long_run(chain: MDP, pairs: Integers, initial: Floats, watch: Watch) -> Flo
     whole = PolicySolver(chain._rows, 1.0, None, watch)
     whole.follow(pairs)
     labels, endless = whole.classes()
-    anchors = busy_states(whole.chain, labels, endless)
+    anchors = whole.busiest()
     pairs[anchors] = -1
     visits = _Visits(chain, pairs, 1.0, watch)
     recurrent = endless[labels]
