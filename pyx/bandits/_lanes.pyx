@@ -89,7 +89,7 @@ cdef class Lane:
         self.pulls = <int64_t*>self.rule.allocate(self.n_arms * sizeof(int64_t))
         self.letters = <Letter*>self.rule.allocate((self.delay + 1) * sizeof(Letter))
         # Steps between looks at the clock. At worst a step visits every arm.
-        self.stride = 16 if self.calls_python() else max(4, min(2048, (1 << 22) // self.n_arms))
+        self.stride = 1 if self.calls_python() else max(4, min(2048, (1 << 22) // self.n_arms))
 
     cdef inline bint calls_python(self) noexcept nogil:
         return self.own_policy or self.kind == ADVERSARY

@@ -20,6 +20,11 @@ from rlcore.model.labels import preview
 cnp.import_array()
 
 
+cdef bint looks_like_flags(object labels) except -1:
+    distinct = set(labels)
+    return len(distinct) < len(labels) and distinct <= {0, 1}
+
+
 @cython.final
 cdef class Roster:
     """While the labels are 0, 1, 2, ... in order, no list or dict of them is kept.
@@ -131,11 +136,6 @@ cdef class Roster:
         else:
             found = self.find_many("available", available)
             places = longs(found, size)
-            if size == self.size > 2 and self.labels is None and found.max() <= 1:
-                raise ValueError(
-                    "available holds a 0 or 1 for each arm, which could be arms or flags; "
-                    "give flags as booleans, and name each arm once"
-                )
             for i in range(size):
                 place = places[i]
                 if place != REMOVED:
@@ -146,6 +146,11 @@ cdef class Roster:
                     chosen[count] = 64 * i + lowest_bit(word)
                     count += 1
                     word &= word - 1
+            if count <= 2 and size == self.size and looks_like_flags(available):
+                raise ValueError(
+                    "available holds a 0 or 1 for each arm, which could be arms or flags; "
+                    "give flags as booleans, and name each arm once"
+                )
         if count == 0:
             raise ValueError("available must hold at least one of the policy's present arms")
         among[0] = chosen

@@ -4,6 +4,7 @@ from rlcore.bandits.adversarial import EXP3, TsallisINF
 from rlcore.bandits.arms import Bernoulli, Beta, Gaussian, RewardTable
 from rlcore.bandits.guests import History
 from rlcore.bandits.index_policies import KLUCB, UCB, EpsilonGreedy
+from rlcore.bandits.logs import LogEvaluation, evaluate_log
 from rlcore.bandits.policy import Policy
 from rlcore.bandits.simulation import Simulation, simulate
 from rlcore.bandits.thompson import GaussianThompson, Thompson
@@ -18,10 +19,12 @@ __all__ = [
     "Gaussian",
     "GaussianThompson",
     "History",
+    "LogEvaluation",
     "Policy",
     "RewardTable",
     "Simulation",
     "Thompson",
     "TsallisINF",
+    "evaluate_log",
     "simulate",
 ]

@@ -1,0 +1,181 @@
+"""Bandit policies beside their NumPy twins."""
+
+import os
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import rlcore
+from rlcore import bandits
+from rlcore.reference import bandits as reference
+
+NAMES = ["UCB", "EpsilonGreedy", "KLUCB", "Thompson", "GaussianThompson", "EXP3", "TsallisINF"]
+HORIZON = 200_000
+contenders = pytest.mark.parametrize("who", ["rlcore", "NumPy"])
+
+
+def history(n_arms):
+    """Uniform means, and ten Bernoulli rewards from each arm."""
+    rng = np.random.default_rng(0)
+    means, arms = rng.random(n_arms), np.tile(np.arange(n_arms), 10)
+    return means, arms, (rng.random(len(arms)) < means[arms]).astype(float)
+
+
+def warmed(who, name, n_arms, labels=None):
+    """A policy after ten pulls of each arm, and the arms' means."""
+    means, arms, rewards = history(n_arms)
+    options = {"horizon": HORIZON + len(arms)} if name == "EXP3" else {}
+    policy = getattr(bandits if who == "rlcore" else reference, name)(
+        labels or n_arms, rng=0, **options
+    )
+    chances = [np.full(len(arms), 1 / n_arms)] if name in ("EXP3", "TsallisINF") else []
+    policy.update_many(np.take(labels, arms) if labels else arms, rewards, *chances)
+    return policy, means
+
+
+def serve(policy, means, draws):
+    for draw in draws:
+        arm = policy.select()
+        policy.update(arm, 1.0 if draw < means[arm] else 0.0)
+
+
+def steps_for(who, name, n_arms):
+    """Enough steps to time, and few enough to wait for."""
+    if who == "rlcore":
+        return min(HORIZON, 10**8 // n_arms) if name == "TsallisINF" else HORIZON // 2
+    work = 10**7 if name in ("UCB", "EpsilonGreedy", "EXP3") else 10**5
+    return min(200 if name == "KLUCB" else 3000, max(work // n_arms, 1))
+
+
+@contenders
+@pytest.mark.parametrize("n_arms", [10, 100_000])
+@pytest.mark.parametrize("name", NAMES)
+def test_simulate(race, who, name, n_arms):
+    policy, means = warmed(who, name, n_arms)
+    steps, arms = steps_for(who, name, n_arms), bandits.Bernoulli(means)
+    race(
+        f"{name} in simulate, {n_arms:,} arms",
+        who,
+        (lambda: bandits.simulate(policy, arms, steps, rng=0))
+        if who == "rlcore"
+        else (lambda: reference.simulate(policy, means, steps, 0)),
+        steps=steps,
+        target={10: 50, 100_000: 150}[n_arms] if name == "UCB" else None,
+    )
+
+
+@contenders
+@pytest.mark.parametrize(("n_arms", "target"), [(10, 10), (100_000, 100)])
+def test_select_and_update(race, who, n_arms, target):
+    policy, means = warmed(who, "UCB", n_arms)
+    draws = np.random.default_rng(1).random(steps_for(who, "UCB", n_arms) // 5).tolist()
+    means = means.tolist()
+    job = f"UCB select and update from Python, {n_arms:,} arms"
+    race(job, who, lambda: serve(policy, means, draws), steps=len(draws), target=target)
+
+
+@contenders
+@pytest.mark.parametrize(("n_arms", "offered"), [(10, 5), (50_000, 100), (50_000, 25_000)])
+@pytest.mark.parametrize("name", ["UCB", "Thompson", "EXP3"])
+def test_select_among(race, who, name, n_arms, offered):
+    policy, _ = warmed(who, name, n_arms)
+    available = np.random.default_rng(1).permutation(n_arms)[:offered]
+    job = f"{name} select among {offered:,} of {n_arms:,} arms"
+    race(job, who, lambda: policy.select(available))
+
+
+@contenders
+@pytest.mark.parametrize("n_arms", [10, 1000])
+@pytest.mark.parametrize("name", ["Thompson", "GaussianThompson"])
+def test_decide(race, who, name, n_arms):
+    policy, _ = warmed(who, name, n_arms)
+    # 65 points bring the twin within 1e-6.
+    call = policy.decide if who == "rlcore" else lambda: policy.probabilities(65)[policy.select()]
+    race(f"{name} decide, {n_arms:,} arms", who, call)
+
+
+@contenders
+@pytest.mark.parametrize(("n_arms", "rows"), [(10, 10), (50_000, 1_000_000)])
+def test_update_many(race, who, n_arms, rows):
+    policy, _ = warmed(who, "UCB", n_arms)
+    rng = np.random.default_rng(1)
+    arms, rewards = rng.integers(n_arms, size=rows), rng.random(rows)
+
+    def learn():
+        policy.update_many(arms, rewards)
+        policy.select()
+
+    race(f"UCB update_many of {rows:,} rows, then select", who, learn)
+
+
+@contenders
+@pytest.mark.parametrize(("n_arms", "count"), [(10, 10), (1000, 1000)])
+def test_select_many(race, who, n_arms, count):
+    policy, _ = warmed(who, "Thompson", n_arms)
+
+    def draw_all():
+        failures = policy.counts - policy.sums
+        return policy.rng.beta(1 + policy.sums, 1 + failures, (count, n_arms)).argmax(1)
+
+    call = (lambda: policy.select_many(count)) if who == "rlcore" else draw_all
+    race(f"Thompson select_many({count:,}), {n_arms:,} arms", who, call)
+
+
+@contenders
+@pytest.mark.parametrize("name", ["UCB", "EXP3"])
+def test_replace_an_arm(race, who, name):
+    policy, _ = warmed(who, name, 50_000)
+
+    def replace():
+        if who == "rlcore":
+            policy.remove_arm(7)
+            policy.add_arm(7)
+        else:
+            for key, column in vars(policy).items():
+                if isinstance(column, np.ndarray):
+                    setattr(policy, key, np.append(np.delete(column, 7), 0))
+        policy.select()
+
+    race(f"{name} remove_arm, add_arm and select, 50,000 arms", who, replace)
+
+
+@contenders
+@pytest.mark.parametrize("rows", [100, 2_000_000])
+def test_evaluate_log(race, who, rows):
+    rng = np.random.default_rng(0)
+    logged = np.where(rng.random(rows) < 0.7, 0.7, 0.3)
+    columns = np.full(rows, 0.5), rng.random(rows), logged
+    module = bandits if who == "rlcore" else reference
+    race(f"evaluate_log, {rows:,} rows", who, lambda: module.evaluate_log(*columns))
+
+
+@contenders
+def test_to_frame(race, who):
+    policy, _ = warmed(who, "UCB", 50_000)
+
+    def frame():
+        pending = np.zeros(50_000, int)
+        return pd.DataFrame({"count": policy.counts, "mean": policy.means, "pending": pending})
+
+    race("policy to_frame, 50,000 arms", who, policy.to_frame if who == "rlcore" else frame)
+
+
+@contenders
+def test_save_and_load(race, who, tmp_path):
+    labels, path = [f"item {i}" for i in range(50_000)], tmp_path / "policy.npz"
+    policy, _ = warmed(who, "UCB", 50_000, labels if who == "rlcore" else None)
+
+    def ours():
+        policy.save(path)
+        return rlcore.load(path)
+
+    def plain():
+        with path.open("wb") as file:
+            np.savez(file, labels=labels, counts=policy.counts, sums=policy.sums)
+            os.fsync(file.fileno())
+        with np.load(path) as saved:
+            places = {label: place for place, label in enumerate(saved["labels"].tolist())}
+            return places, saved["counts"], saved["sums"]
+
+    race("policy save and load, 50,000 labels", who, ours if who == "rlcore" else plain)
