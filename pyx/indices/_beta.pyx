@@ -161,6 +161,8 @@ cdef wide_void sweep(
             if surplus <= 0 or values[last - origin] - surplus > negligible:
                 break
             last -= 1
+        if watch is None:
+            continue
         if watch.stopped or (polls and watch.interrupted(16 + last - first, terms.done)):
             return
 
@@ -243,16 +245,16 @@ cdef int64_t work_size(double discount, double tol) noexcept nogil:
 
 
 cdef double beta_index(
-    double a, double b, double discount, double tol, double* work, Watch watch
+    double a, double b, double discount, double tol, double* work
 ) noexcept nogil:
-    """The index of Beta(a, b). If the watch is stopped, the result means nothing."""
+    """The index of Beta(a, b), which is never below its mean."""
     cdef Terms terms = make_terms(discount, tol)
     cdef Segment segment = Segment(0, 1, a, a + b)
     cdef Segment[2] halves
     cdef Request spare, request = open_request(&terms, &segment, 0, 0, 0)
     cdef double index = -1
-    while index < 0 and not watch.stopped:
-        refine(&terms, &segment, &request, &spare, halves, &index, work, watch)
+    while index < 0:
+        refine(&terms, &segment, &request, &spare, halves, &index, work, None)
     return index
 
 

@@ -2,6 +2,7 @@
 
 from rlcore.bandits.adversarial import EXP3, TsallisINF
 from rlcore.bandits.arms import Bernoulli, Beta, Gaussian, RewardTable
+from rlcore.bandits.gittins import Gittins
 from rlcore.bandits.guests import History
 from rlcore.bandits.index_policies import KLUCB, UCB, EpsilonGreedy
 from rlcore.bandits.logs import LogEvaluation, evaluate_log
@@ -18,6 +19,7 @@ __all__ = [
     "EpsilonGreedy",
     "Gaussian",
     "GaussianThompson",
+    "Gittins",
     "History",
     "LogEvaluation",
     "Policy",

@@ -1,0 +1,108 @@
+"""The Gittins policy for Beta posteriors.
+
+An index takes microseconds to compute, so two things avoid that. Indices are remembered. And
+the arm that was played last stands in the tournament at its mean, which is a lower bound: as
+long as that is enough to win outright, its index cannot change the choice.
+"""
+
+from libc.stdint cimport int64_t, uint64_t
+from libc.string cimport memcpy
+
+from rlcore._common._platform cimport high_product
+from rlcore.bandits._index cimport LineRule
+from rlcore.bandits._rule cimport Arm
+from rlcore.indices._beta cimport beta_index, work_size
+
+cdef enum:
+    SLOT_BITS = 18
+
+cdef double TOL = 1e-6
+
+cdef struct Slot:
+    # Threads share these with no lock. A half-written slot fails its check, and is a miss.
+    volatile uint64_t index
+    volatile uint64_t check
+
+cdef Slot[1 << SLOT_BITS] memo
+
+
+cdef inline uint64_t bits_of(double value) noexcept nogil:
+    cdef uint64_t bits
+    memcpy(&bits, &value, 8)
+    return bits
+
+
+cdef inline uint64_t mixed(uint64_t word, uint64_t multiplier) noexcept nogil:
+    for _ in range(2):
+        word = (word * multiplier) ^ high_product(word, multiplier)
+    return word
+
+
+cdef inline uint64_t digest(double a, double b, double discount, uint64_t key) noexcept nogil:
+    return mixed(mixed(mixed(bits_of(discount), key) ^ bits_of(a), key) ^ bits_of(b), key)
+
+
+cdef double remembered_index(double a, double b, double discount, double* work) noexcept nogil:
+    cdef Slot* slot = &memo[digest(a, b, discount, 0x9E3779B97F4A7C15ULL) >> (64 - SLOT_BITS)]
+    cdef uint64_t bits = slot.index, tag = digest(a, b, discount, 0xD1B54A32D192ED03ULL)
+    cdef double index
+    if slot.check == tag ^ bits:
+        memcpy(&index, &bits, 8)
+    else:
+        index = beta_index(a, b, discount, TOL, work)
+        slot.index, slot.check = bits_of(index), tag ^ bits_of(index)
+    return index
+
+
+cdef class GittinsRule(LineRule):
+    cdef double discount, prior_a, prior_b
+    cdef double* work
+    cdef int64_t bounded  # the one arm that may stand at its mean, or -1
+
+    def __cinit__(self, n_arms, double discount, prior):
+        self.discount, (self.prior_a, self.prior_b) = discount, prior
+        self.work = <double*>self.allocate(work_size(discount, TOL) * sizeof(double))
+        self.scans, self.bounded = False, -1
+
+    cdef double intercept(self, int64_t arm) noexcept nogil:
+        cdef const Arm* record = &self.arms[arm]
+        cdef double a = self.prior_a + record.total
+        cdef double b = self.prior_b + max(record.count - record.total, 0)
+        # A pending select narrows the posterior and keeps its mean. Before the arm's first
+        # reward it counts as a failure, as in the other index policies.
+        cdef double narrowing = 1 + record.pending / (a + b)
+        a, b = (a * narrowing, b * narrowing) if record.count else (a, b + record.pending)
+        if arm == self.bounded:
+            return a / (a + b)
+        return remembered_index(a, b, self.discount, self.work)
+
+    cdef bint holds_lead(self, const int64_t* among, int64_t size) noexcept nogil:
+        """Whether the bounded arm wins outright. If not, it gets its index back."""
+        cdef int64_t arm = self.bounded
+        self.settle()
+        if arm < 0:
+            return False
+        if among == NULL:
+            if self.nodes[1].arm == arm and self.nodes[1].ties == 1:
+                return True
+        elif self.leaders(among, size) == 1 and self.tied[0] == arm:
+            return True
+        self.bounded = -1
+        self.revise(arm)
+        return False
+
+    cdef int64_t choose(self) noexcept nogil:
+        self.probability = 1
+        if not self.holds_lead(NULL, self.books.n_arms):
+            self.bounded = LineRule.choose(self)
+        return self.bounded
+
+    cdef int64_t choose_among(self, const int64_t* among, int64_t size) noexcept nogil:
+        self.probability = 1
+        if not self.holds_lead(among, size):
+            self.bounded = LineRule.choose_among(self, among, size)
+        return self.bounded
+
+    cdef int chances(self, const int64_t* among, int64_t size, double* out) except -1:
+        self.holds_lead(among, size)
+        return LineRule.chances(self, among, size, out)

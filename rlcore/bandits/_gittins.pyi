@@ -1,0 +1,3 @@
+from rlcore.bandits._index import LineRule
+
+class GittinsRule(LineRule): ...
