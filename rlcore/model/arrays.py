@@ -8,7 +8,7 @@ from rlcore._common import checks
 from rlcore._common.checks import Floats
 from rlcore._common.memory import require_memory
 from rlcore.model.contents import MAX_COUNT, Contents, Offer, assemble, pair_order
-from rlcore.model.labels import Labels, aligned, in_number_order
+from rlcore.model.labels import Labels, aligned, check_one_order, in_number_order
 from rlcore.model.matrices import (
     Matrix,
     as_dense,
@@ -85,6 +85,8 @@ def from_arrays(
 ) -> Contents:
     """See `MDP`."""
     name, value, minimize = objective(rewards, costs)
+    if type(transitions) is not np.ndarray or available is not None:
+        check_one_order(transitions=transitions, available=available, **{name: value})
     matrix, shape = read_matrix("transitions", transitions)
     if layout is None and is_list_of_matrices(transitions):
         layout = "action_state"

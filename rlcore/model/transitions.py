@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from rlcore._common import checks
 from rlcore._common.checks import Flags, Floats, Integers
 from rlcore.model.labels import aligned
-from rlcore.model.matrices import is_sparse
+from rlcore.model.matrices import as_scipy, is_sparse, read_matrix
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -19,7 +19,9 @@ _COLUMNS = ("states", "actions", "rewards", "next_states", "terminated", "trunca
 def _states(name: str, value: Any) -> Any:
     """States as they were given: only a learner's features know what they should be."""
     if is_sparse(value):
-        return value
+        if value.ndim != 2:
+            raise ValueError(f"{name} must have one row for each step, not shape {value.shape}")
+        return as_scipy(name, read_matrix(name, value)[0])
     if isinstance(value, list | tuple):
         lengths = {len(item) if hasattr(item, "__len__") else None for item in value}
         if len(lengths) > 1:

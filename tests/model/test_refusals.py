@@ -109,6 +109,19 @@ def test_bad_pairs(states, actions, message):
         MDP.from_pairs(states, actions, np.full((3, 2), 0.5), rewards=[1, 2, 3])
 
 
+def test_pandas_labels_in_two_orders():
+    chain = pd.DataFrame([[0.9, 0.1], [0.5, 0.5]], ["up", "down"], ["up", "down"])
+    rewards = pd.Series([1, 0], ["up", "down"])
+    assert MDP(chain, rewards=rewards).to_pairs().rewards.tolist() == [1, 0]
+    for transitions, paid in [
+        (chain.sort_index(), [0, 1]),
+        (chain, rewards.sort_index()),
+        ([chain, chain.sort_index().sort_index(axis=1)], rewards),
+    ]:
+        with pytest.raises(ValueError, match=r"has the labels .* put them in one order"):
+            MDP(transitions, rewards=paid, layout="action_state")
+
+
 def test_sizes_that_cannot_fit_are_refused_at_once():
     everywhere = np.broadcast_to(1e-6, (10**6, 10, 10**6))
     with pytest.raises(MemoryError, match="GiB"):
@@ -153,7 +166,7 @@ ODD = st.one_of(
         ]
     ),
     arrays.arrays(
-        st.sampled_from(["?", "i1", "u8", ">i4", "f2", "f4", "f8", "c8", "U2", "S1", "m8[s]"]),
+        st.sampled_from(["?", "i1", "u8", ">i4", "f2", "f4", "f8", "c8", "U2", "S1", "M8[s]"]),
         st.sampled_from([(), (0,), (3,), (6,), (3, 2), (3, 0), (3, 3), (6, 3), (3, 2, 3)]),
     ).map(lambda array: array[::-1] if array.ndim else array),
 )
