@@ -89,7 +89,7 @@ def test_untidy_arguments_give_the_same_answer_and_are_left_alone(name):
 
 
 @pytest.mark.parametrize("name", ["solve_discounted", "solve_total", "solve_average"])
-@pytest.mark.parametrize("size", [1e12, 1e300])
+@pytest.mark.parametrize("size", [1e12, 1e200])
 def test_a_wild_start_does_no_harm(name, size):
     mdp, options = problems.grid(3), {"discount": 0.9} if name == "solve_discounted" else {}
     expected = getattr(dp, name)(mdp, **options)

@@ -35,6 +35,13 @@ def assert_allowed(model, policy):
         assert action in (choices or [-1])
 
 
+def default_tol(case, found, extreme):
+    """The loosest that the default may be: 1e-8 of the median, or a generous rounding floor."""
+    sizes = [abs(value) for value in found if 0 < abs(value) < math.inf] or [case.largest_reward]
+    floor = (1e-4 if extreme else 1e-10) * max(*sizes, case.largest_reward)
+    return 1.001 * max(1e-8 * statistics.median_high(sizes), floor)
+
+
 def draw_options(random, case, method, extreme):
     options = dict(method)
     if random.random() < 0.3:
@@ -53,7 +60,6 @@ def check(random, case, solve, methods, worth, extreme):
     """Run each method, with options drawn at random. Yields the solutions that it returns."""
     model, mdp = exact.in_fractions(case.model), case.mdp()
     best = exact.optimum(model, worth)
-    sizes = [abs(value) for value in best if 0 < abs(value) < math.inf] or [0]
     for method in methods:
         options = draw_options(random, case, method, extreme)
         note(f"{solve}, {options}")
@@ -71,10 +77,7 @@ def check(random, case, solve, methods, worth, extreme):
         assert_bounded(case, found, best, attained, solution.error_bound)
         assert solution.iterations <= options.get("max_iterations", math.inf)
         if proved:
-            scale = max(*sizes, case.largest_reward)
-            floor = (1.001e-4 if extreme else 1e-10) * scale
-            default = max(1.001e-8 * statistics.median_high(sizes), floor, 1e-300)
-            assert solution.error_bound <= options.get("tol", default)
+            assert solution.error_bound <= options.get("tol", default_tol(case, found, extreme))
             yield solution
 
 

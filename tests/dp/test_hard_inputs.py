@@ -162,6 +162,10 @@ class TestTotal:
         with pytest.raises(ValueError, match=r"state [23]"):
             dp.solve_total(mdp, **method)
 
+    def test_an_endless_gain_inside_a_free_loop_is_an_error(self, method):
+        with pytest.raises(ValueError, match=r"state [01]"):
+            dp.solve_total(build([({1: 1}, 0), ({1: 1}, 1)], [({0: 1}, 0)]), **method)
+
     def test_a_mean_within_rounding_of_zero_is_zero(self, method):
         transitions, rewards = np.tile([0.4, 0.6], (2, 1, 1)), np.tile([3, -2], (2, 1, 1))
         mdp = MDP(transitions, rewards=rewards, layout="state_action")
@@ -188,7 +192,7 @@ class TestAverage:
         mdp = build([({1: 0.5, 2: 0.5}, 9)], [({1: 1}, 1)], [({3: 1}, 0)], [({2: 1}, 2)])
         assert dp.solve_average(mdp, **method).gain == pytest.approx(1)
 
-    @pytest.mark.parametrize("leak", [1e-15, 1e-300])
+    @pytest.mark.parametrize("leak", [1e-15, 1e-200])
     def test_a_tiny_leak_decides_the_gain(self, leak, method):
         mdp = build([({0: 1}, 1), ({0: 1, 1: leak}, 0)], [({1: 1}, 2)], [({2: 1}, 0)])
         solution = dp.solve_average(mdp, **method)

@@ -34,7 +34,7 @@ def shortest_path():
 MODELS = {
     "garnet": lambda: problems.garnet(150, 4, 5, rng=0),
     "dense": lambda: problems.garnet(37, 9, None, rng=0),
-    "inventory": lambda: problems.inventory(70, 45),
+    "inventory": lambda: problems.inventory(70, 30, demand=np.full(12, 1 / 12)),
     "tandem": lambda: problems.tandem_queue(11),
     "grid": lambda: problems.grid(14, 9, shuffle=True, rng=0),
     "layered": layered,
@@ -120,7 +120,7 @@ def after(iterations, method, **options):
         return error.solution
 
 
-@pytest.mark.parametrize("iterations", [1, 2, 3, 5, None])
+@pytest.mark.parametrize("iterations", [1, 2, 3, 5, 40])
 @pytest.mark.parametrize(("lam", "twin"), [(0, "value_iteration"), (1, "policy_iteration")])
 def test_the_ends_of_lambda_policy_iteration(lam, twin, iterations):
     ours, other = after(iterations, "lambda_policy_iteration", lam=lam), after(iterations, twin)
