@@ -21,4 +21,5 @@ cdef extern from "platform.h" nogil:
     int lowest_bit "rl_lowest_bit"(uint64_t word)
     int max_threads "rl_max_threads"()
     int thread_number "rl_thread_number"()
+    int pause_threads "rl_rest_threads"()
     double seconds "rl_seconds"()

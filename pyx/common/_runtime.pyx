@@ -7,7 +7,7 @@ cimport cython
 from cpython.exc cimport PyErr_CheckSignals
 from libc.stdint cimport int64_t
 
-from rlcore._common._platform cimport max_threads, seconds
+from rlcore._common._platform cimport max_threads, pause_threads, seconds
 
 from rlcore._common.progress import open_bar
 
@@ -31,6 +31,12 @@ cpdef int thread_count(int64_t work, int64_t grain) noexcept nogil:
     if forked or work < 2 * grain:
         return 1
     return <int>min(<int64_t>max_threads(), work // max(grain, 1))
+
+
+def rest_threads():
+    """Call before long work in BLAS: OpenMP's idle threads would spin on the cores it needs."""
+    if not forked:
+        pause_threads()
 
 
 @cython.final

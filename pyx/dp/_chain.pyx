@@ -82,7 +82,9 @@ cdef wide_void accumulate(
         extremes[0], extremes[1] = min(extremes[0], low[lane]), max(extremes[1], high[lane])
 
 
-cdef inline void copy_row(const Model* source, int64_t pair, Model* target, int64_t state) noexcept nogil:
+cdef inline void copy_row(
+    const Model* source, int64_t pair, Model* target, int64_t state
+) noexcept nogil:
     cdef int64_t entry, first = source.first_entry[pair], at = target.first_entry[state]
     cdef int64_t length = source.first_entry[pair + 1] - first
     cdef double* chances = <double*>target.probabilities

@@ -72,7 +72,9 @@ cdef int reserve(Triangle* part, int64_t needed) except -1 nogil:
     return 0
 
 
-cdef inline double row_sum(const Triangle* part, int64_t i, const double* x, double total) noexcept nogil:
+cdef inline double row_sum(
+    const Triangle* part, int64_t i, const double* x, double total
+) noexcept nogil:
     cdef int64_t entry = part.first[i]
     # The early exit keeps the compiler from vectorising a loop of two or three turns.
     while entry < part.first[i + 1] and part.columns[entry] >= 0:

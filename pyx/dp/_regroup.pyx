@@ -85,7 +85,7 @@ def regroup(
     cdef int64_t n = model.n_states
     cdef const int32_t* group = ints(groups, n)
     cdef const uint8_t* kept = bools(keep, model.n_pairs)
-    cdef const double* reward = model.rewards if rewards is None else doubles(rewards, model.n_pairs)
+    cdef const double* reward = doubles(rows.rewards if rewards is None else rewards, model.n_pairs)
     cdef const double* stop = doubles(stops, n_groups)
 
     # Pages that are never written take no memory.

@@ -8,7 +8,7 @@ state is visited only as often as its own neighbourhood needs.
 
 cimport cython
 cimport numpy as cnp
-from libc.math cimport INFINITY, fabs
+from libc.math cimport fabs
 from libc.stdint cimport int32_t, int64_t
 
 from rlcore._common._arrays cimport doubles, empty, ints, longs, zeros

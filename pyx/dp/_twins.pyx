@@ -119,11 +119,13 @@ cdef class Tables:
 
 cdef int64_t distinct_estimate(const Model* model) except -1:
     """From the repeats in a random sample: m draws from d rows repeat about m² / 2d times."""
-    cdef int64_t i, stride, size = min(<int64_t>(6 * model.n_pairs ** 0.5), model.n_pairs // 2)
+    cdef int64_t i, pair, stride
+    cdef int64_t size = min(<int64_t>(6 * model.n_pairs ** 0.5), model.n_pairs // 2)
     cdef Tables sample = Tables(1, size)
     stride = model.n_pairs // size
     for i in range(size):
-        row_number(model, sample.each, i * stride + high_product(mixed(i, i << 32) * GOLDEN, stride))
+        pair = i * stride + high_product(mixed(i, i << 32) * GOLDEN, stride)
+        row_number(model, sample.each, pair)
     return size * size // (2 * (size - sample.each.size) + 1)
 
 

@@ -6,7 +6,7 @@ so never write to one, and copy it before keeping it.
 
 import math
 import numbers
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from decimal import Decimal
 from typing import Any, TypeAlias
 
@@ -17,7 +17,8 @@ Floats: TypeAlias = NDArray[np.float64]
 Integers: TypeAlias = NDArray[np.int64]
 Flags: TypeAlias = NDArray[np.bool_]
 Seed: TypeAlias = (
-    "ArrayLike | np.random.SeedSequence | np.random.BitGenerator | np.random.Generator | None"
+    "int | Sequence[int] | NDArray[np.integer[Any]] | np.random.SeedSequence"
+    " | np.random.BitGenerator | np.random.Generator | None"
 )
 
 _NUMBERS = (float, int, numbers.Real, np.bool_, Decimal)

@@ -45,7 +45,9 @@ class _Multichain:
     ) -> None:
         self.mdp, self.rows, self.job = mdp, mdp._rows, job
         self.labels, self.inside = labels, inside
-        self.components = Components(self.rows, labels, inside, job, start) if inside.any() else None
+        self.components = (
+            Components(self.rows, labels, inside, job, start) if inside.any() else None
+        )
 
     def attempt(self, aim: float) -> Attempt:
         rows, labels, components = self.rows, self.labels, self.components
@@ -72,7 +74,9 @@ class _Multichain:
             if high - low > 2 * error:
                 pairs, homes = choice.lift(policy, staying), choice.stopped(policy)
                 bias, _ = self._bias(gains, bias, homes, pair_mask(rows, pairs), staying, aim)
-                return AverageSolution._of(self.mdp, gains, bias, pairs, 2 * error, self.job), hopeful
+                return AverageSolution._of(
+                    self.mdp, gains, bias, pairs, 2 * error, self.job
+                ), hopeful
         # One gain. Any policy that ends in components which are good enough attains it.
         homes = np.append(own, -np.inf)[labels] >= low - 2 * error
         low = float(own[labels[homes]].min(initial=low))
@@ -154,7 +158,9 @@ def solve_average(
         start, rows = job.start(mdp, initial_values), mdp._rows
 
         def scale() -> float:
-            return median_size(rows.rewards[:: 1 + rows.n_pairs // 1000]) or median_size(rows.rewards)
+            return median_size(rows.rewards[:: 1 + rows.n_pairs // 1000]) or median_size(
+                rows.rewards
+            )
 
         iteration = None
         if method == "auto" and not mdp._contents.terminal().any():

@@ -154,7 +154,9 @@ class Iteration:
         elif method == "modified_policy_iteration":
             self.solver.follow(self.sweep.policy)
             chain, levelled = self.solver.chain, self.solver.levelled
-            estimate.move(chain.series(estimate.residual, aim, MODIFIED_STEPS, math.inf, levelled)[0])
+            estimate.move(
+                chain.series(estimate.residual, aim, MODIFIED_STEPS, math.inf, levelled)[0]
+            )
         else:
             self._evaluate(max(aim, 1e-12 * size))
         self.fresh = False

@@ -50,7 +50,7 @@ def median_size(values: Floats) -> float:
         return 0.0
     middle = (len(sizes) - 1) // 2
     sizes.partition(middle)
-    return sizes.item(middle)
+    return float(sizes[middle])
 
 
 class Job:
@@ -91,7 +91,11 @@ class Job:
             return None
         start = stored_values(mdp, "initial_values", initial_values)
         # A start far beyond what the rewards can explain would only drown them in rounding.
-        return start if 1e-30 * np.abs(start).max() < np.abs(mdp._rows.rewards).max(initial=0) else None
+        return (
+            start
+            if 1e-30 * np.abs(start).max() < np.abs(mdp._rows.rewards).max(initial=0)
+            else None
+        )
 
     def pursue(
         self, attempt: Callable[[float], tuple[Answer, bool]], scale: Callable[[], float]

@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rlcore._common._runtime import Watch
 from rlcore._common.checks import Flags, Floats, Integers
@@ -13,7 +14,7 @@ from rlcore.dp._classes import classify, elimination_order
 from rlcore.dp._factors import Factors, TooMuchFill
 from rlcore.model._rows import Rows
 
-Labels = np.typing.NDArray[np.int32]
+Labels = NDArray[np.int32]
 
 # The power series serves while two products leave at most this share of its term.
 PACE = 0.6
@@ -30,7 +31,7 @@ LONG_TIME = 1e7
 def best_of_each(groups: Labels | Integers, scores: Floats) -> Integers:
     """The place of the highest score in each group."""
     order = np.lexsort((scores, groups))
-    return order[np.diff(groups[order], append=-1) != 0]
+    return order[np.flatnonzero(np.diff(groups[order], append=-1))]
 
 
 class PolicySolver:

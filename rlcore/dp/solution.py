@@ -4,6 +4,7 @@ import math
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rlcore._common import checks
 from rlcore._common.checks import Floats, Integers
@@ -59,7 +60,7 @@ class BaseSolution(Storable):
     """What every solution has."""
 
     mdp: MDP
-    policy: np.typing.NDArray[np.signedinteger[Any]]
+    policy: NDArray[np.signedinteger[Any]]
     error_bound: float
     iterations: int
     method: str
@@ -240,10 +241,14 @@ class AverageSolution(StationarySolution, tag="dp.AverageSolution"):
     def gain(self) -> float:
         """The gain that all states share. Raises ``ValueError`` if they differ."""
         if not self._has_one_gain():
-            name, low, high = self.mdp._contents.states.name, self.gains.argmin(), self.gains.argmax()
+            name, low, high = (
+                self.mdp._contents.states.name,
+                self.gains.argmin(),
+                self.gains.argmax(),
+            )
             raise ValueError(
                 f"the gain is {self.gains[low]:.9g} from {name(int(low))} but "
-                f"{self.gains[high]:.9g} from {name(int(high))}; read .gains, which has one per state"
+                f"{self.gains[high]:.9g} from {name(int(high))}; read .gains instead"
             )
         return self.gains.item(0)
 
@@ -288,7 +293,7 @@ class FiniteSolution(BaseSolution, tag="dp.FiniteSolution"):
         self,
         mdp: MDP,
         values: Floats,
-        policy: np.typing.NDArray[np.int32],
+        policy: NDArray[np.int32],
         error_bound: float,
         discount: float,
     ) -> None:
@@ -313,13 +318,9 @@ class FiniteSolution(BaseSolution, tag="dp.FiniteSolution"):
         """A pandas table of ``value`` and ``action``, indexed by step and state label."""
         import pandas as pd
 
-        steps, n_states = np.arange(len(self.policy)), self.mdp.n_states
-        index = pd.MultiIndex(
-            [steps, as_index(self.mdp.states, None)],
-            [np.repeat(steps, n_states), np.tile(np.arange(n_states), len(steps))],
-            names=["step", "state"],
-            verify_integrity=False,
-        )
+        levels: Any = [np.arange(len(self.policy)), as_index(self.mdp.states, None)]
+        codes: Any = np.indices(self.policy.shape).reshape(2, -1)
+        index = pd.MultiIndex(levels, codes, names=["step", "state"], verify_integrity=False)
         return self._frame(index, value=self.values[:-1].ravel())
 
     def __repr__(self) -> str:

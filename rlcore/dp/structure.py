@@ -1,6 +1,9 @@
 """What the graph of a model decides, whatever the sizes of its probabilities."""
 
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 
 from rlcore._common._runtime import Watch
 from rlcore._common.checks import Flags, Floats, Integers
@@ -21,7 +24,7 @@ def owners(rows: Rows, pairs: Integers) -> Integers:
     return np.searchsorted(rows.first_pair, pairs, side="right") - 1
 
 
-def per_pair(rows: Rows, values: np.typing.NDArray[np.generic]) -> np.typing.NDArray[np.generic]:
+def per_pair(rows: Rows, values: NDArray[Any]) -> NDArray[Any]:
     """Each state's value, repeated for each of its pairs."""
     return np.repeat(values, np.diff(rows.first_pair))
 
@@ -55,7 +58,7 @@ def end_components(rows: Rows, keep: Flags, watch: Watch) -> tuple[int, Labels, 
     used = np.zeros(rows.n_states, np.bool_)
     used[labels[states_with(rows, inside)]] = True
     numbers = np.where(used, np.cumsum(used, dtype=np.int32) - 1, -1)
-    return np.count_nonzero(used), numbers[labels], inside
+    return int(used.sum()), numbers[labels], inside
 
 
 def sure_to_stop(rows: Rows, ends: Flags, predecessors: Predecessors) -> tuple[Flags, Flags | None]:
@@ -89,7 +92,7 @@ def merge(labels: Labels, kept: Flags | None = None) -> tuple[Labels, int]:
     if kept is not None:
         leads &= kept
     numbers = np.where(leads, np.cumsum(leads, dtype=np.int32) - 1, -1)
-    return numbers[leaders], np.count_nonzero(leads) + 1
+    return numbers[leaders], int(leads.sum()) + 1
 
 
 def lead_to(rows: Rows, inside: Flags, targets: Integers, policy: Integers, watch: Watch) -> None:
@@ -109,9 +112,7 @@ def steer(rows: Rows, order: Integers, watch: Watch) -> Integers:
     return seidel.policy[order]
 
 
-def outward_order(
-    rows: Rows, values: Floats, predecessors: Predecessors, watch: Watch
-) -> Integers:
+def outward_order(rows: Rows, values: Floats, predecessors: Predecessors, watch: Watch) -> Integers:
     """The live states, downstream components first, and in each, nearest to the best states."""
     terminal = terminal_states(rows)
     order, ways = predecessors.search(np.flatnonzero(values == values.max()))

@@ -27,11 +27,11 @@ from rlcore.model import MDP
 def _refuse_paying_cycles(mdp: MDP, free_labels: Labels, free: Flags, watch: Watch) -> None:
     """Raise unless every way of going on for ever, other than for free, loses without limit."""
     rows = mdp._rows
-    if not (paying := rows.rewards > 0).any():
+    if not (positive := rows.rewards > 0).any():
         return
-    ends = ~states_with(rows, ~free)
-    candidates = ~(free | leaving_pairs(rows, ends.astype(np.int32)))
-    if not (paying & candidates).any():
+    sinks = ~states_with(rows, leaving_pairs(rows, None))
+    candidates = ~(free | leaving_pairs(rows, sinks.astype(np.int32)))
+    if not (positive & candidates).any():
         return
     groups, n_groups = merge(free_labels)
     merged, sources, _ = regroup(rows, groups, n_groups, watch, candidates)

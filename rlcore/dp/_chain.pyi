@@ -1,0 +1,13 @@
+from rlcore._common._runtime import Watch
+from rlcore._common.checks import Floats, Integers
+from rlcore.model._rows import Rows
+
+class Chain:
+    n_entries: int
+    products: int
+    def __init__(self, rows: Rows, discount: float, watch: Watch) -> None: ...
+    def follow(self, policy: Integers) -> int: ...
+    def product(self, vector: Floats, transposed: bool) -> Floats: ...
+    def series(
+        self, source: Floats, goal: float, limit: int, pace: float, levelled: bool
+    ) -> tuple[Floats, float]: ...

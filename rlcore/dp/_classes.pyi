@@ -1,0 +1,6 @@
+from rlcore._common.checks import Flags, Integers
+from rlcore.dp._chain import Chain
+from rlcore.dp.linear import Labels
+
+def classify(chain: Chain) -> tuple[Labels, Flags]: ...
+def elimination_order(chain: Chain, labels: Labels, anchors: Integers | None) -> Integers: ...

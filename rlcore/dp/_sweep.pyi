@@ -1,0 +1,24 @@
+import numpy as np
+from numpy.typing import NDArray
+
+from rlcore._common._runtime import Watch
+from rlcore._common.checks import Floats, Integers
+from rlcore.model._rows import Rows
+
+class Sweep:
+    rows: Rows
+    policy: Integers
+    can_stop: bool
+    count: int
+    changed: int
+    entries_read: int
+    low: float
+    high: float
+    largest: float
+    rounding: float
+    def __init__(self, rows: Rows, discount: float, watch: Watch, repeated: bool) -> None: ...
+    def apply(self, values: Floats, minimize: bool) -> Floats: ...
+    def induct(self, values: Floats, actions: NDArray[np.int32], minimize: bool) -> float: ...
+
+def pair_values(rows: Rows, values: Floats, discount: float) -> Floats: ...
+def actions_of(rows: Rows, policy: Integers, n: int) -> Integers: ...

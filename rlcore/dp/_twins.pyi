@@ -1,0 +1,6 @@
+from rlcore._common._runtime import Watch
+from rlcore._common.checks import Integers
+from rlcore.dp.linear import Labels
+from rlcore.model._rows import Rows
+
+def find_twins(rows: Rows, watch: Watch) -> tuple[Labels, Integers] | None: ...
