@@ -73,16 +73,21 @@ class Contents(NamedTuple):
         block = Block(rows.probabilities, rows.columns, offsets, self.entry_rewards, self.landings)
         return Matrix([block], rows.n_pairs, rows.n_states)
 
-    def to_scipy(self) -> Any:
+    def to_scipy(self, *, copy: bool = False) -> Any:
         """The stored rows as a CSR array, which may share their read-only memory."""
         from scipy.sparse import csr_array
 
         rows = self.rows
         shape = (rows.n_pairs, rows.n_states)
-        if rows.columns is None:
-            return csr_array(rows.probabilities.reshape(shape))
-        narrow = np.int32 if len(rows.columns) <= MAX_COUNT else np.int64
-        return csr_array((rows.probabilities, rows.columns, rows.first_entry.astype(narrow)), shape)
+        offsets = rows.first_entry.astype(
+            np.int32 if rows.first_entry[-1] <= MAX_COUNT else np.int64
+        )
+        if rows.columns is not None:
+            return csr_array((rows.probabilities, rows.columns, offsets), shape, copy=copy)
+        columns = np.tile(np.arange(rows.n_states, dtype=offsets.dtype), rows.n_pairs)
+        matrix = csr_array((rows.probabilities.copy(), columns, offsets), shape)
+        matrix.eliminate_zeros()
+        return matrix
 
 
 class Offer(NamedTuple):
@@ -149,7 +154,9 @@ def _reward_fault(place: str, reward: float, minimize: bool) -> str:
     )
 
 
-def _row_fault(matrix: Matrix, row: int, place: str, states: Labels, minimize: bool) -> str:
+def _row_fault(
+    name: str, matrix: Matrix, row: int, place: str, states: Labels, minimize: bool
+) -> str:
     """Say what is wrong with a row that the kernel refused."""
     values, columns, offsets, rewards, landings = matrix.blocks[row // matrix.height]
     row %= matrix.height
@@ -157,19 +164,19 @@ def _row_fault(matrix: Matrix, row: int, place: str, states: Labels, minimize: b
     if offsets is not None:
         start, stop = offsets[row : row + 2].tolist()
         if not 0 <= start <= stop <= len(values):
-            return f"transitions is malformed: indptr gives {place} the entries {start} to {stop}"
+            return f"{name} is malformed: indptr gives {place} the entries {start} to {stop}"
     chances = values.ravel()[start:stop].astype(np.float64)
     targets = np.arange(matrix.width) if columns is None else columns[start:stop]
     if (outside := (targets < 0) | (targets >= matrix.width)).any():
         return (
-            f"transitions: {place} leads to state {targets[outside.argmax()]}, "
+            f"{name}: {place} leads to state {targets[outside.argmax()]}, "
             f"but states are numbered from 0 to {len(states) - 1}"
         )
     if (improper := ~np.isfinite(chances) | (chances < 0)).any():
         first = improper.argmax()
         target = (targets if landings is None else landings[start:stop])[first]
         return (
-            f"transitions: {place} leads to {states.name(target)} with probability "
+            f"{name}: {place} leads to {states.name(target)} with probability "
             f"{chances[first]}; a probability must be from 0 to 1"
         )
     if rewards is not None:
@@ -178,7 +185,7 @@ def _row_fault(matrix: Matrix, row: int, place: str, states: Labels, minimize: b
             return _reward_fault(place, paid[np.isfinite(paid).argmin()], minimize)
     total = sum(chances.tolist())
     hint = "" if total else "; mark the action as unavailable, or the state as terminal"
-    return f"transitions: the probabilities of {place} sum to {total:.10g}, not 1{hint}"
+    return f"{name}: the probabilities of {place} sum to {total:.10g}, not 1{hint}"
 
 
 def assemble(
@@ -190,8 +197,12 @@ def assemble(
     minimize: bool,
     borrow: bool,
     initial: Floats | None = None,
+    name: str = "transitions",
 ) -> Contents:
-    """Check and store a model. With ``borrow``, rows in final form are not copied."""
+    """Check and store a model, whose rows came from the argument ``name``.
+
+    With ``borrow``, rows in final form are not copied.
+    """
     if max(len(states), len(actions)) > MAX_COUNT:
         raise ValueError(
             f"a model can have at most {MAX_COUNT:,} states and as many actions, "
@@ -213,7 +224,7 @@ def assemble(
         action = pair - first_pair[state] if pair_actions is None else pair_actions[pair]
         place = f"{states.name(state)}, {actions.name(action)}"
         row = pair if source is None else int(source[pair])
-        fault = _row_fault(matrix, row, place, states, minimize)
+        fault = _row_fault(name, matrix, row, place, states, minimize)
     else:
         return Contents(rows, states, actions, minimize, entry_rewards, landings, initial)
     raise ValueError(fault)

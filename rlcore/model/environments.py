@@ -121,4 +121,6 @@ def from_gymnasium(env: Any) -> Contents:
         terminal &= initial == 0
     next_states[ended & ~terminal[next_states] & (chances != 0)] += len(states)
     outcomes = Outcomes(origins, choices, next_states, chances, rewards)
-    return from_outcomes(outcomes, states, actions, terminal, minimize=False, initial=initial)
+    return from_outcomes(
+        "env.P", outcomes, states, actions, terminal, minimize=False, initial=initial
+    )

@@ -55,6 +55,7 @@ def from_function(
         initial = np.zeros(len(states))
         initial[starts] = 1 / len(starts)
     return from_outcomes(
+        "outcomes",
         outcomes,
         states,
         actions,

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -75,11 +76,18 @@ class Labels:
         """The labels as plain data, for `restore`."""
         if isinstance(self.items, range):
             return {"start": self.items.start, "count": len(self)}
+        if set(map(type, self.items)) == {tuple} and len(set(map(len, self.items))) == 1:
+            # A few long lists are read far faster than many short ones.
+            places = range(len(self.items[0]))
+            columns = tuple(tuple(map(itemgetter(place), self.items)) for place in places)
+            return {"columns": columns} if columns else self.items
         return self.items
 
     @classmethod
     def restore(cls, noun: str, data: Any) -> "Labels":
         """Check labels that may come from a file."""
+        if isinstance(data, dict) and "columns" in data:
+            data = tuple(zip(*data["columns"], strict=True))
         if isinstance(data, dict):
             start = checks.integer(f"the first {noun}", data["start"], -(2**63), 2**63)
             count = checks.integer(f"the number of {noun}s", data["count"], 1)

@@ -338,8 +338,9 @@ class MDP(Storable, tag="model.MDP"):
         >>> MDP([[0.5, 0.5], [0.0, 1.0]], costs=[[2, 4], [0, 1]]).to_pairs().rewards
         array([3., 1.])
         """
-        matrix = self._contents.to_scipy()
-        matrix = matrix.copy() if matrix.shape[1] == self.n_states else matrix[:, : self.n_states]
+        matrix = self._contents.to_scipy(copy=True)
+        if matrix.shape[1] > self.n_states:
+            matrix = matrix[:, : self.n_states]
         matrix.sum_duplicates()
         return Pairs(*self._contents.pairs(), matrix, self._contents.signed(self._rows.rewards))
 

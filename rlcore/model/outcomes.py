@@ -29,6 +29,7 @@ class Outcomes(NamedTuple):
 
 
 def from_outcomes(
+    name: str,
     outcomes: Outcomes,
     states: Labels,
     actions: Labels,
@@ -54,4 +55,5 @@ def from_outcomes(
         minimize=minimize,
         borrow=True,
         initial=initial,
+        name=name,
     )

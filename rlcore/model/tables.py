@@ -100,6 +100,7 @@ def from_table(
         checks.floats(noun, rewards, finite=False),
     )
     return from_outcomes(
+        "table",
         outcomes,
         states,
         actions,

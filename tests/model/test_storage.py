@@ -47,6 +47,8 @@ MODELS = {
     "machine": machine(initial="new"),
     "mixture": machine().under({"new": "run", "worn": {"run": 0.3, "sell": 0.7}}),
     "cliff": MDP.from_gymnasium(gymnasium.make("CliffWalkingSlippery-v1")),
+    "tuple labels": labelled_by((0, ("a", 1)), (1, ("a", 2)), (1.5, ())),
+    "empty tuple": labelled_by(()),
     "odd labels": labelled_by(2**70, 0.1, np.inf, "é\0", (), (1, ("a", None)), True),
 }
 
