@@ -1,0 +1,44 @@
+"""Small models that lead an iteration astray: ties, cycles in the rounding, and zero values."""
+
+import numpy as np
+import pytest
+
+from rlcore import dp
+from tests.dp.methods import every_averaged, every_summed
+from tests.dp.models import assert_within_bound, build
+
+
+def step(state, reward=0):
+    return {state: 1}, reward
+
+
+@every_summed
+def test_rounding_keeps_a_swap_oscillating(method):
+    mdp = build([step(1, 1e9)], [step(0)], [step(2)], [step(3)])
+    assert_within_bound(dp.solve_discounted(mdp, 0.9, **method), [1e9 / 0.19, 9e8 / 0.19, 0, 0], 14)
+
+
+@every_summed
+@pytest.mark.parametrize(
+    ("model", "start"),
+    [
+        ([[step(1), step(1, -1)], [step(0)]], [300, 0]),
+        ([[step(1, -1), step(1)], [({0: 1 / 3, 1: 2 / 3}, -2), step(1)], [step(0)]], [-600] * 3),
+    ],
+)
+def test_values_of_zero_from_a_start_that_is_not(model, start, method):
+    assert_within_bound(dp.solve_discounted(build(*model), 0.9, initial_values=start, **method), 0)
+
+
+@every_averaged
+def test_a_better_cycle_among_free_loops(method):
+    mdp = build([step(3)], [step(1), step(2), step(1)], [step(2), step(1, 1)], [step(1), step(0)])
+    assert_within_bound(dp.solve_average(mdp, **method), 0.5)
+
+
+@every_averaged
+def test_gains_that_differ_in_the_seventh_digit(method):
+    mdp = build([step(0, 1), step(2, 1 + 2**-20)], [step(0, 1)], [step(2, 1), step(0, 1)])
+    solution = dp.solve_average(mdp, **method)
+    assert_within_bound(solution, np.full(3, 1 + 2**-21))
+    assert solution.error_bound <= 1.001e-8
