@@ -57,11 +57,13 @@ def whittle(
 
     >>> wear = [[0.5, 0.5, 0], [0, 0.5, 0.5], [0, 0, 1]]
     >>> repair = [[1, 0, 0]] * 3
-    >>> whittle(wear, repair, [2, 1, 0], [-1, -1, -1], discount="average")
-    array([-3.,  1.,  5.])
+    >>> whittle(wear, repair, [3, 2, 0], [-1, -1, -1], discount="average")
+    array([-4., -1.,  9.])
     """
     if isinstance(discount, str):
         checks.choice("discount", discount, ("average",))
+    elif checks.real("discount", discount) == 1:
+        raise ValueError('discount must be below 1; for the long run, pass discount="average"')
     alpha = 1.0 if isinstance(discount, str) else checks.real("discount", discount, 0, 1, "[)")
     passive, active, passive_rewards, active_rewards = in_one_order(
         passive=passive,

@@ -14,6 +14,7 @@ POLICIES = {
     "KLUCB": bandits.KLUCB,
     "Thompson": bandits.Thompson,
     "GaussianThompson": partial(bandits.GaussianThompson, sd=0.5, reward_range=(0, 1)),
+    "Gittins": partial(bandits.Gittins, discount=0.95),
     "EXP3": bandits.EXP3,
     "EXP3-horizon": partial(bandits.EXP3, horizon=2000),
     "TsallisINF": bandits.TsallisINF,
