@@ -26,10 +26,15 @@ cdef class IndexRule(Rule):
         """Record the outcome of a duel: the winner is child `side`, or 0 in a tie."""
         cdef Node* children = &self.nodes[2 * node]
         cdef Node* parent = &self.nodes[node]
-        parent[0] = children[side]
-        parent.ties += children[1].ties & -<int32_t>tie
+        parent.intercept, parent.slope = children[side].intercept, children[side].slope
+        parent.arm = children[side].arm
+        parent.ties = children[side].ties + (children[1].ties & -<int32_t>tie)
         parent.expiry = min(expiry, min(children[0].expiry, children[1].expiry))
         self.left_ties[node] = children[0].ties & <int32_t>(side - 1)
+
+
+cdef struct Rivals:  # a line above those of all arms but the leader, from this level on
+    double level, value, slope
 
 
 cdef class LineRule(IndexRule):
@@ -37,6 +42,9 @@ cdef class LineRule(IndexRule):
     cdef double* slopes
     cdef double highest_level
     cdef bint scans
+    cdef int64_t leader
+    cdef Rivals rivals
 
     cdef double intercept(self, int64_t arm) noexcept nogil
     cdef double slope(self, int64_t arm) noexcept nogil
+    cdef inline int64_t choose_by_scan(self) noexcept nogil

@@ -5,7 +5,7 @@ tournament holds the winner of each subtree, the number of arms that tie with it
 up to which that is certain. Node 1 is the root, and arm i is the leaf `capacity + i`.
 """
 
-from libc.math cimport INFINITY, fabs
+from libc.math cimport INFINITY, copysign, fabs
 from libc.stdint cimport INT64_MAX, INT64_MIN, int32_t, int64_t
 from libc.string cimport memcpy
 
@@ -14,7 +14,8 @@ from rlcore._common._random cimport below
 from rlcore.bandits._rule cimport Rule, arm_at
 
 cdef enum:
-    SCAN_CAPACITY = 128  # up to here, a vectorised scan beats the tournament
+    SCAN_CAPACITY = 64  # up to here, a scan beats the tournament
+    SHORT_SCAN = 16
 
 
 cdef class IndexRule(Rule):
@@ -100,46 +101,93 @@ cdef inline flat_int ordered_bits(double value) noexcept nogil:
     return bits ^ ((bits >> 63) & INT64_MAX)
 
 
-cdef inline flat_int sole_leader(
-    const double* intercepts, const double* slopes, double level, int64_t width
-) noexcept nogil:
-    cdef int64_t i, best = INT64_MIN, tally = 0
-    for i in range(width):
-        best = max(best, ordered_bits(intercepts[i] + level * slopes[i]))
-    for i in range(width):
-        tally += (1 << 16) + i if ordered_bits(intercepts[i] + level * slopes[i]) == best else 0
-    return tally - (1 << 16) if tally < 2 << 16 else -1
+cdef inline double from_ordered_bits(int64_t bits) noexcept nogil:
+    cdef double value
+    bits ^= (bits >> 63) & INT64_MAX
+    memcpy(&value, &bits, 8)
+    return value
 
 
 cdef wide_int scan(
-    const double* intercepts, const double* slopes, double level, int64_t size
+    const double* intercepts, const double* slopes, double level, int64_t size, Rivals* rivals
 ) noexcept nogil:
-    """The arm with the highest line, or -1 if there are several."""
-    return sole_leader(intercepts, slopes, level, (size + 7) & ~7)
+    """The arm with the highest line, or -1 if there are several; and a bound on the others."""
+    cdef int64_t i, bits, best = INT64_MIN, second = ordered_bits(-INFINITY)
+    cdef int64_t steepest = 0, tally = 0, width = (size + 7) & ~7
+    for i in range(width):
+        best = max(best, ordered_bits(intercepts[i] + level * slopes[i]))
+        steepest = max(steepest, ordered_bits(slopes[i]))
+    for i in range(width):
+        bits = ordered_bits(intercepts[i] + level * slopes[i])
+        tally += (1 << 16) + i if bits == best else 0
+        second = max(second, bits ^ ((bits ^ INT64_MIN) & -<int64_t>(bits == best)))
+    rivals[0] = Rivals(level, from_ordered_bits(second), from_ordered_bits(steepest))
+    return tally - (1 << 16) if tally < 2 << 16 else -1
 
 
-cdef inline flat_void duel_lines(LineRule rule, int64_t node) noexcept nogil:
-    # Equal values are ranked by intercept and then slope, so only equal lines tie, and
-    # lines that differ in the last bit do not trade places as their values are rounded.
-    cdef Node* pair = &rule.nodes[2 * node]
-    cdef double level = rule.level, expiry = INFINITY, lead, gain
-    cdef double left = pair[0].intercept + level * pair[0].slope
-    cdef double right = pair[1].intercept + level * pair[1].slope
-    cdef int64_t side = right > left
-    cdef bint tie = (pair[0].intercept == pair[1].intercept) & (pair[0].slope == pair[1].slope)
-    if unlikely((left == right) & (not tie)):
-        side = pair[1].intercept > pair[0].intercept or (
-            pair[1].intercept == pair[0].intercept and pair[1].slope > pair[0].slope
-        )
-    # The lead that no rounding can undo, and how fast the loser gains on it.
-    lead = fabs(left - right) - 1e-15 * (min(fabs(left), fabs(right)) + 3 * rule.highest_level)
-    gain = pair[1 - side].slope - pair[side].slope
-    if unlikely((gain != 0) & (not lead > 0)):
-        expiry = level
+cdef inline int64_t short_scan(
+    const double* intercepts, const double* slopes, double level, int64_t size, Rivals* rivals
+) noexcept nogil:
+    """As `scan`. A vector load would wait for the line that was just stored."""
+    cdef int64_t i, arm = 0
+    cdef double value, best = -INFINITY, second = -INFINITY, steepest = 0
+    for i in range(size):
+        value = intercepts[i] + level * slopes[i]
+        arm += (i - arm) & -<int64_t>(value > best)
+        second = max(second, min(value, best))
+        best, steepest = max(best, value), max(steepest, slopes[i])
+    rivals[0] = Rivals(level, second, steepest)
+    return arm if best > second else -1
+
+
+cdef struct Champion:  # a node on its way up, held in registers
+    int64_t line  # a node that holds the winner
+    double value, expiry
+    int32_t ties
+
+
+cdef inline Champion champion_of(const Node* nodes, int64_t node, double level) noexcept nogil:
+    cdef const Node* own = &nodes[node]
+    return Champion(node, own.intercept + level * own.slope, own.expiry, own.ties)
+
+
+cdef inline flat_void challenge(LineRule rule, Champion* best, int64_t node) noexcept nogil:
+    """Set a node's champion against its sibling's, and record the winner in their parent."""
+    cdef Node* nodes = rule.nodes
+    cdef Champion rival = champion_of(nodes, node ^ 1, rule.level)
+    cdef double intercept_lead = nodes[node ^ 1].intercept - nodes[best.line].intercept
+    cdef double slope_lead = nodes[node ^ 1].slope - nodes[best.line].slope
+    cdef double lead = rival.value - best.value, gain, expiry = INFINITY
+    cdef int32_t loses = rival.value > best.value, wins = rival.value < best.value
+    cdef bint same = (nodes[node ^ 1].intercept == nodes[best.line].intercept) & (slope_lead == 0)
+    # The lead that no rounding can undo.
+    cdef double safe = fabs(lead) - 1e-15 * (
+        min(fabs(best.value), fabs(rival.value)) + 3 * rule.highest_level
+    )
+    if unlikely(not (same | (safe > 0))):
+        # Equal values are ranked by intercept and then slope, so only equal lines tie, and
+        # lines that differ in the last bit do not trade places as their values are rounded.
+        if lead == 0:
+            loses = intercept_lead > 0 or (intercept_lead == 0 and slope_lead > 0)
+            wins = not loses
+        if slope_lead != 0:
+            expiry = rule.level
     else:
-        # With no gain this divides by 0, and the expiry is infinite.
-        expiry = level + max(lead, 1e-300) / (0.5 * (gain + fabs(gain))) * (1 - 1e-14)
-    rule.promote(node, side, tie, expiry)
+        # Twice the rate at which the loser gains. If that is 0, the expiry is infinite, or
+        # else NaN, which `min` passes over in its second place.
+        gain = fabs(slope_lead) - slope_lead * copysign(1, lead)
+        expiry = rule.level + max(safe, 1e-300) * (2 - 1e-14) / gain
+    rival.ties &= wins - 1
+    best.ties &= loses - 1
+    rule.left_ties[node >> 1] = best.ties ^ ((best.ties ^ rival.ties) & -<int32_t>(node & 1))
+    best.ties += rival.ties
+    best.line ^= (best.line ^ rival.line) & -<int64_t>loses
+    best.value = max(best.value, rival.value)
+    best.expiry = min(best.expiry, min(rival.expiry, expiry))
+    nodes[node >> 1] = Node(
+        nodes[best.line].intercept, nodes[best.line].slope, best.expiry, best.ties,
+        nodes[best.line].arm,
+    )
 
 
 cdef class LineRule(IndexRule):
@@ -169,26 +217,58 @@ cdef class LineRule(IndexRule):
         else:
             intercept, slope = self.intercept(arm), self.slope(arm)
         self.intercepts[arm], self.slopes[arm] = intercept, slope
-        self.nodes[self.capacity + arm] = Node(intercept, slope, INFINITY, 1, arm)
+        if not self.scans:
+            self.nodes[self.capacity + arm] = Node(intercept, slope, INFINITY, 1, arm)
 
     cdef void duel(self, int64_t node) noexcept nogil:
-        duel_lines(self, node)
+        cdef Champion best = champion_of(self.nodes, 2 * node, self.level)
+        challenge(self, &best, 2 * node)
+
+    cdef void rebuild(self) noexcept nogil:
+        cdef int64_t i
+        for i in range(self.capacity):
+            LineRule.fill_leaf(self, i)
+        for i in range(0 if self.scans else self.capacity - 1, 0, -1):
+            LineRule.duel(self, i)
+        self.rivals.value = INFINITY
 
     cdef void revise(self, int64_t arm) noexcept nogil:
-        cdef int64_t node = (self.capacity + arm) >> 1
+        cdef int64_t node = self.capacity + arm
+        cdef Champion best
         LineRule.fill_leaf(self, arm)
-        while node and not self.scans:
-            duel_lines(self, node)
-            node >>= 1
+        if not self.scans:
+            best = champion_of(self.nodes, node, self.level)
+            while node > 1:
+                challenge(self, &best, node)
+                node >>= 1
+        elif arm != self.leader:
+            self.rivals.value = INFINITY
+
+    cdef inline int64_t choose_by_scan(self) noexcept nogil:
+        cdef int64_t arm, size = self.books.n_arms
+        cdef double level = self.current_level()
+        self.level, self.probability = level, 1
+        self.settle()
+        # The last winner mostly wins again, and a bound on the others proves that.
+        if self.intercepts[self.leader] + level * self.slopes[self.leader] > (
+            self.rivals.value + (level - self.rivals.level) * self.rivals.slope
+        ):
+            return self.leader
+        if size <= SHORT_SCAN:
+            arm = short_scan(self.intercepts, self.slopes, level, size, &self.rivals)
+        else:
+            arm = scan(self.intercepts, self.slopes, level, size, &self.rivals)
+        if unlikely(arm < 0):
+            self.rivals.value = INFINITY
+            return IndexRule.choose_among(self, NULL, size)
+        self.rivals.value += 1e-15 * (fabs(self.rivals.value) + 3 * self.highest_level)
+        self.leader = arm
+        return arm
 
     cdef int64_t choose(self) noexcept nogil:
         cdef int64_t arm, node
         if self.scans:
-            self.level = self.current_level()
-            self.settle()
-            arm = scan(self.intercepts, self.slopes, self.level, self.books.n_arms)
-            self.probability = 1
-            return arm if arm >= 0 else IndexRule.choose_among(self, NULL, self.books.n_arms)
+            return self.choose_by_scan()
         arm = IndexRule.choose(self)
         node = self.capacity + arm
         while node > 512:

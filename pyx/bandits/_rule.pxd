@@ -5,15 +5,19 @@ from rlcore._common._random cimport Stream
 
 
 cdef struct Arm:
+    int64_t count
     double total  # of the rewards, each scaled to [0, 1] where they have a range
-    int64_t count, pending
+    int64_t pending
     double loss  # importance-weighted
 
 
 cdef struct Books:
+    # The counters lie apart, or the compiler joins their updates into a load that stalls.
+    int64_t rewards
     Stream stream
-    int64_t n_arms, rewards, pending
+    int64_t n_arms
     double floor  # the least of 0 and every reward
+    int64_t pending
     double memory[3]  # a rule's own running values; any finite ones must be safe
 
 
@@ -41,7 +45,7 @@ cdef class Rule:
     cdef int chances(self, const int64_t* among, int64_t size, double* out) except -1
     cdef double chance(self, int64_t arm, const int64_t* among, int64_t size) except -1
     cdef double newcomer_loss(self) noexcept
-    cdef void resized(self) noexcept
+    cdef void resized(self) noexcept nogil
 
     cdef inline void touch(self, int64_t arm) noexcept nogil:
         """Note that an arm changed. A select and the update after it cost one `revise`."""
@@ -74,6 +78,8 @@ cdef class Rule:
         self.books.pending -= awaited
         self.books.rewards += 1
         if self.weighted:
+            if reward == 1:
+                return
             # The least probability keeps every loss finite.
             record.loss += (1 - reward) / max(probability, 1e-100)
         elif unlikely(reward < self.books.floor):

@@ -15,7 +15,7 @@ import numpy as np
 
 cnp.import_array()
 
-RECORD = np.dtype([("total", "f8"), ("count", "i8"), ("pending", "i8"), ("loss", "f8")])
+RECORD = np.dtype([("count", "i8"), ("total", "f8"), ("pending", "i8"), ("loss", "f8")])
 
 
 cdef class Rule:
@@ -135,5 +135,5 @@ cdef class Rule:
         """The importance-weighted loss with which an added arm starts."""
         return 0
 
-    cdef void resized(self) noexcept:
+    cdef void resized(self) noexcept nogil:
         """The number of arms has changed."""

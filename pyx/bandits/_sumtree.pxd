@@ -72,8 +72,13 @@ cdef inline int64_t locate(const SumTree* tree, double position) noexcept nogil:
         sums, child = tree.sums[level] + 8 * item, 0
         if unlikely(not position < sums[7]):
             return -1
-        for i in range(7):
-            child += sums[i] <= position
+        if tree.depth <= 2:
+            # Among few items one mostly stands out, and the processor can guess it.
+            while sums[child] <= position:
+                child += 1
+        else:
+            for i in range(7):
+                child += sums[i] <= position
         position -= sums[(child - 1) & 7] * (child > 0)
         item = 8 * item + child
     return item

@@ -3,23 +3,48 @@
 from libc.math cimport log, sqrt
 from libc.stdint cimport int64_t
 
+from rlcore._common._platform cimport unlikely, wide_void
 from rlcore._common._random cimport below, uniform
 from rlcore.bandits._index cimport LineRule
 from rlcore.bandits._rule cimport arm_at
+
+cdef enum:
+    BLOCK = 32
+
+
+cdef wide_void fill_levels(double* levels, double start, double alpha) noexcept nogil:
+    """sqrt(α ln t) for a block of rounds, by the series of ln(t / start) = 2 atanh(u)."""
+    cdef int i
+    cdef double u, w, base
+    if start < 1024:
+        # Round 1 counts as round 2, so that pending selects spread before any reward.
+        for i in range(BLOCK):
+            levels[i] = sqrt(alpha * log(max(start + i, 2.0)))
+        return
+    base = log(start)
+    for i in range(BLOCK):
+        u = i / (2 * start + i)
+        w = u * u
+        levels[i] = sqrt(alpha * (base + 2 * u * (1 + w * (1.0 / 3 + w * (0.2 + w * (1.0 / 7))))))
 
 
 cdef class UCBRule(LineRule):
     """mean + sqrt(α ln t / tries) is a line in the level sqrt(α ln t)."""
 
     cdef double alpha
+    cdef int64_t first_round
+    cdef double levels[BLOCK]
 
     def __cinit__(self, n_arms, double alpha):
-        self.alpha = alpha
+        self.alpha, self.first_round = alpha, -1
         self.highest_level = sqrt(alpha * log(2.0**63))
 
     cdef double current_level(self) noexcept nogil:
-        # Round 1 counts as round 2, so that pending selects spread before any reward.
-        return sqrt(self.alpha * log(max(self.books.rewards + 1, 2)))
+        cdef int64_t t = self.books.rewards + 1
+        if unlikely(t & -BLOCK != self.first_round):
+            self.first_round = t & -BLOCK
+            fill_levels(self.levels, self.first_round, self.alpha)
+        return self.levels[t & (BLOCK - 1)]
 
     cdef double slope(self, int64_t arm) noexcept nogil:
         return 1 / sqrt(self.tries(arm)) if self.alpha > 0 else 0

@@ -7,7 +7,8 @@ pending select. An added arm starts with about an even share of the selects.
 
 from rlcore._common import checks
 from rlcore._common.checks import Seed
-from rlcore.bandits._weights import EXP3Rule, TsallisRule
+from rlcore.bandits._tsallis import TsallisRule
+from rlcore.bandits._weights import EXP3Rule
 from rlcore.bandits.inputs import Arms, Range
 from rlcore.bandits.policy import Policy
 
@@ -23,6 +24,7 @@ class EXP3(Policy, tag="bandits.EXP3"):
         The number of rounds n. With it, η = sqrt(2 ln K / (n K)), and the expected regret is at
         most sqrt(2 n K ln K). Without it, η = sqrt(ln K / (t K)) falls in steps: t is the round,
         at least K, rounded up to three binary digits. The bound is then 1.5 times as large.
+        As arms come and go, K follows once it is off by a sixteenth.
     reward_range : (float, float)
         The least and the greatest reward, which are scaled to 0 and 1.
     rng : seed, optional

@@ -1,0 +1,3 @@
+from rlcore.bandits._weights import WeightedRule
+
+class TsallisRule(WeightedRule): ...
