@@ -8,8 +8,9 @@ from cpython.object cimport PyObject
 from libc.stdint cimport int64_t, uint8_t, uint64_t
 
 from rlcore._common._arrays cimport bools, empty, longs, zeros
-from rlcore._common._platform cimport lowest_bit
+from rlcore._common._platform cimport lowest_bit, wide_int
 
+from collections import Counter
 from numbers import Real
 
 import numpy as np
@@ -18,6 +19,51 @@ from rlcore.model._codebook import plain
 from rlcore.model.labels import preview
 
 cnp.import_array()
+
+
+cdef wide_int all_below(const int64_t* places, int64_t size, int64_t bound) noexcept nogil:
+    cdef int64_t i, signs = 0
+    for i in range(size):
+        signs |= places[i] | <int64_t>(<uint64_t>bound - 1 - <uint64_t>places[i])
+    return signs >= 0
+
+
+cdef int64_t list_flags(const uint8_t* flags, int64_t size, int64_t* out) noexcept nogil:
+    cdef int64_t i, count = 0
+    for i in range(size):
+        out[count] = i
+        count += flags[i] != 0
+    return count
+
+
+cdef int64_t list_places(
+    const int64_t* places, int64_t size, uint64_t bound, uint64_t* marks, int64_t* out
+) noexcept nogil:
+    """Sort the distinct places below `bound` through a bitmap, which is left all zero.
+
+    A second bitmap, after the first, says which of its words a short list has used.
+    """
+    cdef int64_t i, group, count = 0, groups = (bound + 4095) >> 12
+    cdef uint64_t place, word, words
+    cdef uint64_t* used = marks + 64 * groups
+    cdef bint short_list = size < 64 * groups
+    for i in range(size):
+        place = places[i]
+        if place < bound:
+            marks[place >> 6] |= <uint64_t>1 << (place & 63)
+            if short_list:
+                used[place >> 12] |= <uint64_t>1 << ((place >> 6) & 63)
+    for group in range(groups):
+        words, used[group] = (used[group] if short_list else ~<uint64_t>0), 0
+        while words:
+            i = 64 * group + lowest_bit(words)
+            words &= words - 1
+            word, marks[i] = marks[i], 0
+            while word:
+                out[count] = 64 * i + lowest_bit(word)
+                count += 1
+                word &= word - 1
+    return count
 
 
 cdef bint looks_like_flags(object labels) except -1:
@@ -34,13 +80,17 @@ cdef class Roster:
     """
 
     def __cinit__(self, arms, order=None, removed=()):
-        """`arms` is a count, or distinct labels by place; `order` is as the method returns."""
+        """`arms` is a count, or labels by place; `order` is as the method returns."""
         self.removed = dict.fromkeys(removed)
         self.size = arms if isinstance(arms, int) else len(arms)
         if not isinstance(arms, int):
             self.labels, self.shuffled = list(arms), order is not None
-            places = range(self.size) if order is None else order.tolist()
-            self.places = {self.labels[place]: place for place in places}
+            self.places = {}
+            for place in range(self.size) if order is None else order.tolist():
+                self.places[self.labels[place]] = place
+            if len(self.places) < self.size:
+                twice = Counter(arms).most_common(1)[0][0]
+                raise ValueError(f"arms names {twice!r} more than once")
 
     def state(self):
         """The arguments that rebuild this roster."""
@@ -92,60 +142,45 @@ cdef class Roster:
         return place
 
     cdef object find_many(self, str argument, object labels):
-        """A new array of the places of the labels in a list or a 1-D array."""
+        """The places of the labels in a list or a 1-D array. It may be that very array."""
         cdef int64_t i, size = len(labels)
         cdef int64_t* places
         if isinstance(labels, cnp.ndarray):
-            if self.labels is None and labels.dtype.kind in "iu":
-                found = labels.astype(np.int64)
-                places = longs(found, size)
-                for i in range(size):
-                    if not 0 <= places[i] < self.size:
-                        self.require(argument, labels[i], i)
-                return found
-            labels = labels.tolist() if labels.dtype.kind not in "mM" else list(labels)
+            if self.labels is None and cnp.PyArray_ISINTEGER(labels):
+                found = cnp.PyArray_FROM_OTF(
+                    labels, cnp.NPY_INT64, cnp.NPY_ARRAY_IN_ARRAY | cnp.NPY_ARRAY_FORCECAST
+                )
+                if all_below(longs(found, size), size, self.size):
+                    return found
+            labels = labels.tolist()
         found = empty(size, cnp.NPY_INT64)
         places = longs(found, size)
-        for i, label in enumerate(labels[:size]):
-            places[i] = self.require(argument, label, i)
+        for i in range(size):
+            with cython.boundscheck(True):  # a label's own methods could shorten the list
+                places[i] = self.require(argument, (<list?>labels)[i], i)
         return found
 
     cdef int64_t gather(self, object available, int64_t** among) except -1:
         """Point `among` at the sorted, distinct places of some labels or of a mask; count them."""
-        cdef int64_t i, place, count = 0, size = len(available)
-        cdef uint64_t word
-        cdef const uint8_t* mask
-        cdef const int64_t* places
+        cdef int64_t count, size = len(available), words = (self.size + 4095) >> 12 << 6
+        cdef uint64_t* marks
         if self.chosen is None or len(self.chosen) <= self.size:
-            self.marks = zeros(self.size // 32 + 1, cnp.NPY_UINT64)
+            self.marks = zeros(3 * words + 2, cnp.NPY_UINT64)
             self.chosen = empty(2 * self.size + 1, cnp.NPY_INT64)
-        cdef uint64_t* marks = <uint64_t*>cnp.PyArray_DATA(self.marks)
-        cdef int64_t* chosen = <int64_t*>cnp.PyArray_DATA(self.chosen)
-
-        if isinstance(available, cnp.ndarray) and cnp.PyArray_TYPE(available) == cnp.NPY_BOOL:
+        among[0] = <int64_t*>cnp.PyArray_DATA(self.chosen)
+        if isinstance(available, cnp.ndarray) and cnp.PyArray_ISBOOL(available):
             if size != self.size:
                 raise ValueError(f"available has {size} flags, but there are {self.size} arms")
-            flags = np.ascontiguousarray(available)
             if self.shuffled:
-                flags = np.empty(size, np.bool_)
+                flags = empty(size, cnp.NPY_BOOL)
                 flags[self.order()] = available
-            mask = bools(flags, size)
-            for i in range(size):
-                chosen[count] = i
-                count += mask[i] != 0
+            else:
+                flags = cnp.PyArray_GETCONTIGUOUS(available)
+            count = list_flags(bools(flags, size), size, among[0])
         else:
             found = self.find_many("available", available)
-            places = longs(found, size)
-            for i in range(size):
-                place = places[i]
-                if place != REMOVED:
-                    marks[place >> 6] |= <uint64_t>1 << (place & 63)
-            for i in range((self.size + 63) >> 6):
-                word, marks[i] = marks[i], 0
-                while word:
-                    chosen[count] = 64 * i + lowest_bit(word)
-                    count += 1
-                    word &= word - 1
+            marks = <uint64_t*>cnp.PyArray_DATA(self.marks)
+            count = list_places(longs(found, size), size, self.size, marks, among[0])
             if count <= 2 and size == self.size and looks_like_flags(available):
                 raise ValueError(
                     "available holds a 0 or 1 for each arm, which could be arms or flags; "
@@ -153,7 +188,6 @@ cdef class Roster:
                 )
         if count == 0:
             raise ValueError("available must hold at least one of the policy's present arms")
-        among[0] = chosen
         return count
 
     cdef int spell_out(self) except -1:

@@ -4,15 +4,31 @@ cimport numpy as cnp
 from libc.stdint cimport int64_t
 
 from rlcore._common._arrays cimport doubles, empty, longs, zeros
-from rlcore._common._platform cimport unlikely
+from rlcore._common._platform cimport unlikely, wide_int
 from rlcore._common._runtime cimport Guarded, Watch
 from rlcore.bandits._roster cimport REMOVED, Roster
-from rlcore.bandits._rule cimport Rule
+from rlcore.bandits._rule cimport Arm, Rule, arm_at
 
 from rlcore._common import checks
 from rlcore.bandits.inputs import read_available
 
 cnp.import_array()
+
+
+cdef inline bint is_plain(object available) noexcept:
+    """Whether `read_available` would return this as it is."""
+    if type(available) is list:
+        return len(<list>available) and type((<list>available)[0]) in (str, int, tuple)
+    return cnp.PyArray_CheckExact(available) and cnp.PyArray_NDIM(available) == 1 and (
+        cnp.PyArray_ISINTEGER(available) or cnp.PyArray_ISBOOL(available)
+    )
+
+
+cdef wide_int count_within(const double* values, int64_t size, double low, double high) noexcept:
+    cdef int64_t i, count = 0
+    for i in range(size):
+        count += (low <= values[i]) & (values[i] <= high)
+    return count
 
 
 cdef class Server(Guarded):
@@ -33,9 +49,13 @@ cdef class Server(Guarded):
             self._last_arm, self._last_probability = last
             self._rule, self._roster = rule, roster
 
-    cdef inline int ready(self) except -1:
+    cdef inline int require_rule(self) except -1:
         if unlikely(self._rule is None):
             raise RuntimeError(f"{type(self).__name__}.__init__ must call super().__init__")
+        return 0
+
+    cdef inline int ready(self) except -1:
+        self.require_rule()
         return self.wait()
 
     cdef inline int64_t place_of(self, object arm) except -2:
@@ -58,7 +78,7 @@ cdef class Server(Guarded):
 
     cdef int64_t open(self, object available, int64_t** among) except -1:
         """Claim the policy and list the available arms. The caller must `release` it."""
-        if available is not None:
+        if not (available is None or is_plain(available)):
             available = read_available(available)
         self.ready()
         self.claim()
@@ -216,19 +236,21 @@ cdef class Server(Guarded):
             self.release()
 
     def _update_many(self, arms, rewards, probabilities, bint progress):
-        cdef int64_t i, count = len(arms)
+        cdef int64_t start, count = len(arms)
         cdef const double* reward = doubles(rewards, count)
         cdef const double* chance = doubles(probabilities, count)
         cdef const int64_t* place
         cdef Watch watch = Watch("update", count, progress)
         self.ready()
+        if count_within(reward, count, self._low, self._high) < count:
+            checks.within("rewards", rewards, self._low, self._high)
+        if chance != NULL and count_within(chance, count, 5e-324, 1) < count:
+            checks.within("probabilities", probabilities, 0, 1, "(]")
         with self:
             places = self._roster.find_many("arms", arms)
             place = longs(places, count)
-            if count == 0:
-                return
-            if chance == NULL and self._rule.weighted:
-                if count > 1 or place[0] not in (self._last_arm, REMOVED):
+            if count and chance == NULL and self._rule.weighted:
+                if count > 1 or (place[0] != REMOVED and place[0] != self._last_arm):
                     raise ValueError(
                         f"{type(self).__name__} needs the probabilities with which the arms "
                         "were chosen; get them from decide() or probabilities()"
@@ -237,16 +259,41 @@ cdef class Server(Guarded):
             # One rebuild costs less than revising this many arms one by one.
             self._rule.dirty |= 8 * count > self._rule.capacity
             with watch, nogil:
-                for i in range(count):
-                    if place[i] != REMOVED:
-                        self._last_arm = -1
-                        self._rule.update(
-                            place[i],
-                            (reward[i] - self._offset) / self._scale,
-                            chance[i] if chance != NULL else 1,
-                        )
-                    if watch.interrupted(20, i):
+                for start in range(0, count, 4096):
+                    self.learn(place, reward, chance, start, min(start + 4096, count))
+                    if watch.interrupted(50_000, start):
                         break
+
+    cdef void learn(
+        self, const int64_t* place, const double* reward, const double* chance,
+        int64_t start, int64_t stop,
+    ) noexcept nogil:
+        cdef int64_t i, arm, n_arms = self._rule.books.n_arms
+        cdef double offset = self._offset, scale = self._scale
+        for i in range(start, stop):
+            arm = place[i]
+            if 0 <= arm < n_arms:  # and so not REMOVED
+                self._last_arm = -1
+                self._rule.update(
+                    arm,
+                    (reward[i] - offset) / scale if scale != 1 else reward[i] - offset,
+                    chance[i] if chance != NULL else 1,
+                )
+
+    def _columns(self):
+        """Counts, means and pending selects as users see them. The caller holds the policy."""
+        self.require_rule()
+        cdef int64_t i, size = self._roster.size
+        cdef const int64_t* order = longs(self._roster.order(), size)
+        cdef const Arm* arm
+        tallies, means = empty(2 * size, cnp.NPY_INT64), empty(size, cnp.NPY_FLOAT64)
+        cdef int64_t* tally = longs(tallies, 2 * size)
+        cdef double* mean = doubles(means, size)
+        for i in range(size):
+            arm = &self._rule.arms[arm_at(order, i)]
+            tally[i], tally[size + i] = arm.count, arm.pending
+            mean[i] = self._offset + self._scale * (arm.total / arm.count)
+        return tallies[:size], means, tallies[size:]
 
     def _probabilities(self, available):
         cdef int64_t* among

@@ -81,8 +81,9 @@ cdef class TsallisRule(WeightedRule):
 
     cdef void rebuild(self) noexcept nogil:
         cdef int64_t size = self.books.n_arms
+        cdef double least = min(self.books.memory[LEAST], self.least_loss(NULL, size))
         self.resized()
-        self.books.memory[LEAST] = max(min(self.books.memory[LEAST], self.least_loss(NULL, size)), 0)
+        self.books.memory[LEAST] = max(least, 0.0)
         self.books.memory[GAP] = min(max(self.books.memory[GAP], 1.0), 1e15)
         memset(self.roots + size, 0, (self.capacity - size) * sizeof(double))
         memset(self.tree.weights, 0, self.capacity * sizeof(double))

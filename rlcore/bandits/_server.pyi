@@ -4,7 +4,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from rlcore._common._runtime import Guarded
-from rlcore._common.checks import Floats
+from rlcore._common.checks import Floats, Integers
 from rlcore.bandits._roster import Roster
 from rlcore.bandits._rule import Rule
 
@@ -33,6 +33,7 @@ class Server(Guarded):
     def _update_many(
         self, arms: Any, rewards: Floats, probabilities: Floats | None, progress: bool
     ) -> None: ...
+    def _columns(self) -> tuple[Integers, Floats, Integers]: ...
     def _probabilities(self, available: Any) -> Floats: ...
     def _add_arm(self, label: Hashable) -> None: ...
     def _remove_arm(self, label: Hashable) -> None: ...

@@ -1,6 +1,5 @@
 """Checks on arms, labels and reward ranges as users hold them."""
 
-from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Set
 from numbers import Number
 from typing import Any, TypeAlias
@@ -10,7 +9,7 @@ import numpy as np
 from rlcore._common import checks
 from rlcore._common.memory import require_memory
 from rlcore.model._codebook import is_missing, plain
-from rlcore.model.labels import is_pandas
+from rlcore.model.labels import aligned, is_pandas
 
 Arms: TypeAlias = int | Iterable[Hashable]
 Range: TypeAlias = tuple[float, float]
@@ -19,6 +18,7 @@ MAX_ARMS = 2**30
 # No sum of rewards of this size overflows, and no square of one.
 MAX_REWARD = 1e100
 _FLAGS = (bool, np.bool_)
+_UNKEYED = frozenset([np.ndarray, list, tuple, type(None)])
 
 
 def require_room(n_arms: int, copies: int = 1) -> None:
@@ -39,7 +39,9 @@ def read_label(name: str, label: Any) -> Hashable:
 
 def read_labels(name: str, labels: Any) -> Any:
     """A list or a 1-D array, from any collection of labels."""
-    if type(labels) is list:
+    if type(labels) is list or (
+        type(labels) is np.ndarray and labels.ndim == 1 and labels.dtype.kind not in "mM"
+    ):
         return labels
     if isinstance(labels, str | bytes) or not isinstance(labels, Iterable):
         raise TypeError(f"{name} must be a collection of arms, not {labels!r}")
@@ -56,7 +58,7 @@ def read_labels(name: str, labels: Any) -> Any:
 
 
 def read_arms(arms: Any) -> int | list[Hashable]:
-    """A count, or distinct labels."""
+    """A count, or labels."""
     if isinstance(arms, range) and arms.start == 0 and arms.step == 1:
         arms = arms.stop
     if isinstance(arms, Number) or (isinstance(arms, np.ndarray) and arms.ndim == 0):
@@ -75,17 +77,12 @@ def read_arms(arms: Any) -> int | list[Hashable]:
         labels = [read_label(f"arms[{i}]", label) for i, label in enumerate(labels)]
     if not labels:
         raise ValueError("arms must hold at least one label")
-    if len(set(labels)) < len(labels):
-        raise ValueError(f"arms names {Counter(labels).most_common(1)[0][0]!r} more than once")
     return list(labels)
 
 
 def read_available(available: Any) -> Any:
     """Labels as a list or an array, or else a boolean array with a flag for each arm."""
-    if type(available) is np.ndarray:
-        if available.ndim == 1 and available.dtype.kind in "biu":
-            return available
-    elif type(available) is not list:
+    if type(available) not in _UNKEYED:
         if isinstance(available, Set):
             return list(available)
         if isinstance(available, Mapping):
@@ -101,6 +98,13 @@ def read_available(available: Any) -> Any:
     if len(labels) and isinstance(labels[0], _FLAGS):
         return checks.flags("available", labels, 1)
     return labels
+
+
+def matched(**columns: Any) -> Iterable[Any]:
+    """The columns of one table, with pandas' ones in the same row order."""
+    if _UNKEYED.issuperset(map(type, columns.values())):
+        return columns.values()
+    return aligned(columns).values()
 
 
 def read_range(reward_range: Any, *, optional: bool) -> Range | None:

@@ -8,11 +8,12 @@ from numpy.typing import ArrayLike
 
 from rlcore._common import checks
 from rlcore.bandits._moments import weighted_sums
-from rlcore.bandits.inputs import MAX_REWARD, Range, read_range
-from rlcore.model.labels import aligned
+from rlcore.bandits.inputs import MAX_REWARD, Range, matched, read_range
 
 # The mean weight may miss 1 by this many standard errors, and by what rounded logs explain.
 _ERRORS, _ROUNDING = 4.5, 0.02
+_COLUMNS = ("target_probabilities", "rewards", "logged_probabilities")
+_quantile = NormalDist().inv_cdf
 
 
 @dataclass(frozen=True, repr=False)
@@ -87,19 +88,20 @@ def evaluate_log(
     >>> evaluate_log([0.5] * 1000, [0.1] * 900 + [0.9] * 100, [0.9] * 900 + [0.1] * 100)
     <LogEvaluation: value 0.5, from 0.4584 to 0.5416; effective sample size 360>
     """
-    columns = aligned(
-        {
-            "target_probabilities": target_probabilities,
-            "rewards": rewards,
-            "logged_probabilities": logged_probabilities,
-        }
+    columns = matched(
+        target_probabilities=target_probabilities,
+        rewards=rewards,
+        logged_probabilities=logged_probabilities,
     )
-    target, paid, logged = (checks.floats(*item, 1, finite=False) for item in columns.items())
+    target, paid, logged = (
+        checks.floats(name, column, 1, finite=False)
+        for name, column in zip(_COLUMNS, columns, strict=True)
+    )
     checks.shape("target_probabilities", target, paid.shape)
     checks.shape("logged_probabilities", logged, paid.shape)
     if not len(paid):
         raise ValueError("rewards is empty, but a log needs at least one row")
-    z = -NormalDist().inv_cdf(checks.real("delta", delta, 1e-300, 1, "[)") / 2)
+    z = -_quantile(checks.real("delta", delta, 1e-300, 1, "[)") / 2)
     limits = read_range(reward_range, optional=True)
     low, high = limits or (-MAX_REWARD, MAX_REWARD)
 
@@ -116,7 +118,7 @@ def evaluate_log(
     total = w + 2 * rows * heaviest
     shift = (wd + rows * heaviest * sum(ends)) / total
     squares = wwdd - 2 * shift * wwd + shift * shift * ww
-    squares += rows * sum((heaviest * (end - shift)) ** 2 for end in ends)
+    squares += rows * heaviest**2 * ((ends[0] - shift) ** 2 + (ends[1] - shift) ** 2)
     margin = z * math.sqrt(max(squares, 0)) / total + uncovered * (high - low)
     value, centre = min(max(origin + wd / w, low), high), origin + shift
     interval = (max(min(centre - margin, value), low), min(max(centre + margin, value), high))

@@ -3,7 +3,6 @@
 from collections.abc import Hashable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from rlcore._common import checks
@@ -15,7 +14,7 @@ from rlcore.bandits._roster import Roster
 from rlcore.bandits._rule import Rule
 from rlcore.bandits._server import Server
 from rlcore.bandits.inputs import MAX_REWARD, Arms, Range
-from rlcore.model.labels import aligned, as_index
+from rlcore.model.labels import as_index
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -76,34 +75,23 @@ class Policy(Storable, Server):
         """The least and the greatest reward that `update` takes, or None for any."""
         return self._range
 
-    def _column(self, name: str) -> NDArray[Any]:
-        column, order = self._rule.records()[name], self._roster.order()
-        return column.copy() if order is None else column[order]
-
-    def _means(self) -> Floats:
-        with np.errstate(invalid="ignore"):
-            means: Floats = self._column("total") / self._column("count")
-        if (self._offset, self._scale) != (0, 1):
-            means = self._offset + self._scale * means
-        return means
-
     @property
     def counts(self) -> Integers:
         """How many rewards each arm has had."""
         with self:
-            return self._column("count")
+            return self._columns()[0]
 
     @property
     def means(self) -> Floats:
         """Each arm's mean reward; NaN before its first."""
         with self:
-            return self._means()
+            return self._columns()[1]
 
     @property
     def pending(self) -> Integers:
         """How many selects of each arm await a reward."""
         with self:
-            return self._column("pending")
+            return self._columns()[2]
 
     def to_frame(self) -> "pd.DataFrame":
         """A table of ``count``, ``mean`` and ``pending``, indexed by arm. It needs pandas.
@@ -122,8 +110,8 @@ class Policy(Storable, Server):
         import pandas as pd
 
         with self:
-            arms, counts, means = self._roster.arms(), self._column("count"), self._means()
-            columns = {"count": counts, "mean": means, "pending": self._column("pending")}
+            arms, (counts, means, pending) = self._roster.arms(), self._columns()
+        columns = {"count": counts, "mean": means, "pending": pending}
         return pd.DataFrame(columns, index=as_index(arms, "arm"), copy=False)
 
     def select_many(self, n: int, available: Any = None, *, progress: bool = True) -> NDArray[Any]:
@@ -159,13 +147,15 @@ class Policy(Storable, Server):
         >>> policy.means
         array([0.5, 0. ])
         """
-        columns = aligned({"arms": arms, "rewards": rewards, "probabilities": probabilities})
-        labels = inputs.read_labels("arms", columns["arms"])
-        values = checks.within("rewards", columns["rewards"], self._low, self._high)
+        arms, rewards, probabilities = inputs.matched(
+            arms=arms, rewards=rewards, probabilities=probabilities
+        )
+        labels = inputs.read_labels("arms", arms)
+        values = checks.floats("rewards", rewards, finite=False)
         checks.shape("rewards", values, (len(labels),))
         chances = None
         if probabilities is not None:
-            chances = checks.within("probabilities", columns["probabilities"], 0, 1, "(]")
+            chances = checks.floats("probabilities", probabilities, finite=False)
             checks.shape("probabilities", chances, values.shape)
         self._update_many(labels, values, chances, progress)
 

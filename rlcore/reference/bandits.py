@@ -103,6 +103,12 @@ class Thompson(Policy):
     def scores(self) -> Floats:
         return self.rng.beta(1 + self.sums, 1 + self.counts - self.sums)
 
+    def select(self, available: Any = None) -> int:
+        if available is None:
+            return int(self.scores().argmax())
+        sums, counts = self.sums[available], self.counts[available]
+        return int(available[self.rng.beta(1 + sums, 1 + counts - sums).argmax()])
+
     def probabilities(self, points: int = 257) -> Floats:
         """Each arm's chance of the best draw, by the trapezoid rule on the log-odds."""
         a, b = 1 + self.sums[:, None], 1 + (self.counts - self.sums)[:, None]
@@ -147,8 +153,11 @@ class Weighted(Policy):
     def probabilities(self) -> Floats:
         raise NotImplementedError
 
+    def weights(self, available: Any) -> Floats:
+        return np.asarray(self.probabilities()[available])
+
     def select(self, available: Any = None) -> int:
-        chances = self.probabilities() if available is None else self.probabilities()[available]
+        chances = self.weights(slice(None) if available is None else available)
         running = chances.cumsum()
         place = int(running.searchsorted(self.rng.random() * running[-1], "right"))
         self.last = chances[place] / running[-1]
@@ -168,8 +177,12 @@ class EXP3(Weighted):
         super().__init__(n_arms, rng)
         self.rate = math.sqrt(2 * math.log(n_arms) / (horizon * n_arms))
 
+    def weights(self, available: Any) -> Floats:
+        losses = self.losses[available]
+        return np.asarray(np.exp(self.rate * (losses.min() - losses)))
+
     def probabilities(self) -> Floats:
-        weights = np.exp(self.rate * (self.losses.min() - self.losses))
+        weights = self.weights(slice(None))
         return np.asarray(weights / weights.sum())
 
 
