@@ -88,6 +88,7 @@ cdef class Recursion:
 
     cdef double widest_spacing(self, double n) noexcept nogil:
         """The grid that holds V(n, ·) finely enough. It widens as n falls."""
+        # Gregory's error goes as spacing ** (ORDER + 1). The factor leaves it under a fifth of tol.
         cdef double excess = self.spread(n) * sqrt(self.horizon) / self.allowance(n)
         return self.spread(n) / (1.2 * pow(excess, 1.0 / (ORDER + 1)))
 
@@ -165,7 +166,8 @@ cdef class Recursion:
             self.fresh[i] += edge + i * self.spacing
         cdef double negligible = self.allowance(n) / 10
         while size > 1:
-            if self.fresh[size - 1] - (edge + (size - 1) * self.spacing) * self.horizon > negligible:
+            i = size - 1
+            if self.fresh[i] - (edge + i * self.spacing) * self.horizon > negligible:
                 break
             size -= 1
         while 2 * stride * self.spacing <= self.widest_spacing(n):

@@ -113,17 +113,17 @@ def optimal_value(int64_t horizon, priors, cutoffs, Watch watch not None):
     trial.values += -(<size_t>trial.values // sizeof(double)) % LANES
 
     cdef double* scratch = trial.values + starts[n_slots]
-    cdef int64_t k, pulls, front, layers, block, top = horizon - 1
+    cdef int64_t k, pulls, front, layers, block, done, top = horizon - 1
     with nogil:
         while top >= 0 and not watch.stopped:
-            block = (top // 2 + 1) ** 2
+            block, done = (top // 2 + 1) ** 2, states_before(horizon) - states_before(top + 1)
             layers = min(threads * min(max(CACHED_VALUES // (2 * block * threads), 1), 8), top + 1)
             for front in range((top // 2 if trial.mirrored else top) + 2 * layers - 1):
                 for k in prange(layers, num_threads=threads, schedule="static"):
                     n1, pulls = front - 2 * k, top - k
                     if 0 <= n1 <= (pulls // 2 if trial.mirrored else pulls):
                         update(&trial, n1, pulls - n1, scratch + thread_number() * width)
-                if watch.interrupted(layers * block, states_before(horizon) - states_before(top + 1)):
+                if watch.interrupted(layers * block, done):
                     break
             top -= layers
     return trial.values[0]

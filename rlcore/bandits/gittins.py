@@ -16,7 +16,8 @@ class Gittins(Policy, tag="bandits.Gittins"):
     From there on, no policy can expect a larger discounted reward. It stops exploring when
     that no longer pays, so over a horizon far beyond 1 / (1 − discount) its regret is linear.
     The indices are those of `rlcore.indices.gittins_bernoulli`, to 1e-6. A reward of 0.3 is
-    0.3 of a success.
+    0.3 of a success. A pending select narrows its arm's posterior and keeps its mean; before
+    the arm's first reward, it counts as a failure.
 
     Parameters
     ----------

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from rlcore._common import checks
+from rlcore._common._runtime import rest_threads
 from rlcore._common.checks import Floats
 from rlcore.model.contents import Contents, Offer, assemble
 from rlcore.model.labels import Labels, aligned, in_number_order, is_pandas
@@ -33,13 +34,16 @@ def read_chain(name: str, transitions: Any, n_states: int | None = None) -> Cont
         raise ValueError(f"{name} must have shape {(n_states, n_states)}, not {shape}")
     states, actions = Labels("state", range(shape[0])), Labels("action", range(1))
     try:
-        return assemble(
+        chain = assemble(
             matrix, Offer(np.zeros(shape[0])), states, actions, minimize=False, borrow=True
         )
     except ValueError as error:
         # A chain has no actions and no terminal states, so drop the words about them.
         fault = str(error).replace(", action 0", "").partition("; mark the action")[0]
         raise ValueError(fault.replace("transitions", name, 1)) from None
+    # The check's threads would spin on, and take the cores from BLAS.
+    rest_threads()
+    return chain
 
 
 def read_rewards(name: str, rewards: Any, n_states: int) -> Floats:

@@ -76,7 +76,7 @@ def whittle(
     acting = read_chain("active", active, n)
     low = read_rewards("passive_rewards", passive_rewards, n)
     high = read_rewards("active_rewards", active_rewards, n)
-    require_memory(f"the Whittle indices of {n:,} states", 40 * n * n)
+    require_memory(f"the Whittle indices of {n:,} states", 64 * n * n)
     # A constant added to one action's rewards only shifts the indices, so take both away.
     centres = np.sort([low / 2, high / 2])[:, n // 2]
     low, high = low / 2 - centres[0], high / 2 - centres[1]

@@ -106,7 +106,7 @@ def _advantages(arm: Arm, acting: Flags, watch: Watch) -> tuple[Floats, Floats, 
 
 
 def _descend(arm: Arm, indices: Floats, peaks: list[float], watch: Watch) -> None:
-    """Lower the subsidy from infinity, filling in the indices, which start as NaN."""
+    """Lower the subsidy from infinity, filling in the indices, which start as NaN, and peaks."""
     n, price = len(indices), np.inf
     acting, strict = np.zeros(n, np.bool_), np.zeros(n, np.bool_)
     for _ in range(4 * n + 4):
@@ -151,7 +151,7 @@ def _from_both_ends(arm: Arm, peaks: list[float], watch: Watch) -> Floats:
         except (_ImpreciseError, _MultichainError) as error:
             multichain |= isinstance(error, _MultichainError)
         else:
-            return sign * indices
+            return np.asarray(sign * indices)
     falling, rising = runs[0], -runs[1]
     high, low = np.fmin.reduce(falling), np.fmax.reduce(rising)
     sliver = _SLIVER * (1 + abs(high))

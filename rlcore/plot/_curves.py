@@ -65,7 +65,8 @@ def regret(
     ax, entries = _draw_curves(curves, band, ax)
     for number, (label, limit) in enumerate(limits.items()):
         style = ("--", ":", "-.")[number % 3]
-        entries += [(*ax.plot(times, limit, style, color="0.35", label=_escaped(label)), label)]
+        (line,) = ax.plot(times, limit, style, color="0.35", label=_escaped(label))
+        entries.append((line, label))
     ax.set(xlabel="Round", ylabel="Realized regret" if realized else "Regret")
     _extend_legend(ax, entries)
     return ax

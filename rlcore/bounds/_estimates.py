@@ -1,0 +1,119 @@
+"""How well a sample pins down a mean."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from rlcore._common import checks
+from rlcore._common._kl import upper_limit
+from rlcore.bounds._inputs import read_counts, read_widths
+
+
+def confidence_interval(
+    samples: ArrayLike,
+    delta: ArrayLike,
+    *,
+    low: float = 0,
+    high: float = 1,
+    method: str = "kl",
+    axis: int = 0,
+) -> tuple[Any, Any]:
+    """An interval that holds the true mean with probability at least 1 − ``delta``.
+
+    It is valid at any sample size that was fixed in advance.
+
+    Parameters
+    ----------
+    samples : array_like
+        Independent draws from one distribution.
+    delta : array_like
+        The chance of a miss, shared equally between the two ends.
+    low, high : float
+        The range that a draw is known to lie in.
+    method : {"kl", "hoeffding", "bernstein"}
+        "kl" inverts `chernoff_bernoulli`, and is never wider than "hoeffding". "bernstein"
+        is Maurer and Pontil's empirical bound, which wins on many draws of small variance.
+    axis : int
+        The axis of ``samples`` along which the draws lie.
+
+    Returns
+    -------
+    lower, upper : float or ndarray
+
+    Examples
+    --------
+    >>> lower, upper = confidence_interval([1] * 5 + [0] * 95, 0.05)
+    >>> print(f"{lower:.4f} {upper:.4f}")
+    0.0112 0.1315
+    """
+    checks.choice("method", method, ("kl", "hoeffding", "bernstein"))
+    low = checks.real("low", low)
+    high = checks.real("high", high, low, ends="()")
+    draws = checks.within("samples", samples, low, high)
+    axis = checks.integer("axis", axis, -max(draws.ndim, 1), max(draws.ndim - 1, 0))
+    if draws.ndim == 0 or (n := draws.shape[axis]) == 0:
+        raise ValueError(f"samples must be an array of at least one draw, not shape {draws.shape}")
+    delta = checks.within("delta", delta, 0, 1, "()")
+    width = checks.real("high - low", high - low)
+    mean = np.clip((draws.mean(axis) - low) / width, 0, 1)
+    checks.broadcast(means=mean, delta=delta)
+    level = math.log(2) - np.log(delta)
+    if method == "kl":
+        ends = 1 - upper_limit(1 - mean, level / n), upper_limit(mean, level / n)
+    else:
+        radius = np.sqrt(level / (2 * n))
+        if method == "bernstein":
+            level, rest = level + math.log(2), max(n - 1, 1)
+            radius = draws.std(axis) / width * np.sqrt(2 * level / rest) + 7 * level / (3 * rest)
+        ends = mean - radius, mean + radius
+    lower, upper = (np.clip(low + width * end, low, high) for end in ends)
+    return lower, upper
+
+
+def sample_size(
+    deviation: ArrayLike,
+    delta: ArrayLike,
+    *,
+    n_hypotheses: ArrayLike = 1,
+    low: ArrayLike = 0,
+    high: ArrayLike = 1,
+) -> Any:
+    """How many draws put every sample mean within ``deviation``, but for a chance ``delta``.
+
+    This is the least n ≥ (high − low)² ln(2 n_hypotheses / delta) / (2 deviation²), from
+    Hoeffding's inequality and a union bound. The least empirical risk is then within
+    ``deviation`` of the least true risk.
+
+    Parameters
+    ----------
+    deviation : array_like
+        The largest error allowed.
+    delta : array_like
+        The chance of a larger one.
+    n_hypotheses : array_like
+        How many means are estimated at once. One Python integer may be of any size.
+    low, high : array_like
+        The range of a draw.
+
+    Returns
+    -------
+    int or ndarray of int
+
+    Examples
+    --------
+    >>> sample_size(0.05, 0.05, n_hypotheses=[1, 1000])
+    array([ 738, 2120])
+    """
+    deviation = checks.within("deviation", deviation, 0, ends="()")
+    delta, width = checks.within("delta", delta, 0, 1, "()"), read_widths(low, high)
+    if isinstance(n_hypotheses, int) and n_hypotheses > 0:
+        log_count = np.array(math.log(n_hypotheses))
+    else:
+        log_count = np.log(read_counts("n_hypotheses", n_hypotheses))
+    checks.broadcast(deviation=deviation, delta=delta, n_hypotheses=log_count, ranges=width)
+    with np.errstate(over="ignore"):
+        size = (width / deviation) ** 2 * (math.log(2) + log_count - np.log(delta)) / 2
+    checks.refuse("deviation", deviation, size >= 2.0**63, "that needs more than 2**63 draws")
+    return np.maximum(np.ceil(size), 1).astype(np.int64)
