@@ -109,11 +109,11 @@ def test_from_pairs(race, size, contender):
 
 
 @cache
-def table_of(n_states, text, shuffled):
-    """100 rows for each state, or as many as 5 actions can have."""
+def table_of(n_states, text):
+    """Shuffled rows: 5 actions, each with up to 20 outcomes."""
     states, actions, matrix, _ = problems.garnet(n_states, 5, 20, rng=0).to_pairs()
     rng, entries = np.random.default_rng(0), matrix.tocoo()
-    order = rng.permutation(matrix.nnz) if shuffled else slice(None)
+    order = rng.permutation(matrix.nnz)
     names = (
         np.array([f"state {n}" for n in range(n_states)], object) if text else np.arange(n_states)
     )
@@ -130,15 +130,14 @@ def table_of(n_states, text, shuffled):
 
 
 @against("pandas.factorize")
-@pytest.mark.parametrize("order", ["in order", "shuffled"])
-def test_from_table_against_factorising(race, order, contender):
-    table = table_of(100_000, True, order == "shuffled")
+def test_from_table_against_factorising(race, contender):
+    table = table_of(100_000, True)
 
     def factorise():
         return [table[name].factorize() for name in ("state", "action", "next_state")]
 
     call = partial(MDP.from_table, table, reward="reward") if contender == "rlcore" else factorise
-    race(f"from_table, 10,000,000 text rows {order}", contender, call, target=0.5)
+    race("from_table, 10,000,000 shuffled rows of text", contender, call, target=0.5)
 
 
 TABLES = {
@@ -154,7 +153,7 @@ TABLES = {
 @pytest.mark.parametrize("form", TABLES)
 @pytest.mark.parametrize("n_states", [5, 5000])
 def test_from_table(race, n_states, form, contender):
-    table = table_of(n_states, form != "integers", True)
+    table = table_of(n_states, form != "integers")
     held = TABLES[form](table)
     ours = partial(MDP.from_table, held, reward="reward")
     twin = partial(reference.from_table, held if form == "categories" else table)
@@ -247,6 +246,17 @@ def test_sample(race, size, n_steps, contender):
     race(f"sample {size}, {n_steps:,} steps", contender, call, steps=n_steps, target=1)
 
 
+@against("NumPy")
+@sizes
+def test_to_pairs(race, size, contender):
+    mdp, (matrix, rewards) = workload(size)
+
+    def twin():
+        return *np.indices(rewards.shape), sp.csr_array(matrix, copy=True), rewards.copy()
+
+    race(f"to_pairs {size}", contender, mdp.to_pairs if contender == "rlcore" else twin)
+
+
 def members_of(arrays):
     matrix, rewards = arrays
     parts = [matrix.data, matrix.indices, matrix.indptr] if sp.issparse(matrix) else [matrix]
@@ -289,7 +299,7 @@ def test_load(race, tmp_path, size, contender):
 
 
 @against("NumPy")
-@sizes
+@pytest.mark.parametrize("size", ["small", "garnet"])
 def test_pickle(race, size, contender):
     mdp, arrays = workload(size)
 

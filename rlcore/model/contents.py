@@ -84,8 +84,8 @@ class Contents(NamedTuple):
         )
         if rows.columns is not None:
             return csr_array((rows.probabilities, rows.columns, offsets), shape, copy=copy)
-        columns = np.tile(np.arange(rows.n_states, dtype=offsets.dtype), rows.n_pairs)
-        matrix = csr_array((rows.probabilities.copy(), columns, offsets), shape)
+        columns: Any = np.tile(np.arange(rows.n_states, dtype=offsets.dtype), rows.n_pairs)
+        matrix: Any = csr_array((rows.probabilities.copy(), columns, offsets), shape)
         matrix.eliminate_zeros()
         return matrix
 
