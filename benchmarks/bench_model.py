@@ -41,17 +41,19 @@ def against(other):
 @pytest.mark.parametrize("size", ["garnet", "dense"])
 def test_build_against_a_copy(race, size, contender):
     transitions, rewards = transitions_of(size), workload(size)[1].rewards
-    job = f"build {size}, against a copy"
-    if contender != "rlcore":
-        race(job, contender, lambda: (transitions.copy(), rewards.copy()))
-        return
     build = partial(MDP, transitions, rewards=rewards, layout="state_action")
-    tracemalloc.start()
-    mdp = build()
-    held = tracemalloc.get_traced_memory()[0] / len(mdp._rows.probabilities)
-    tracemalloc.stop()
-    race(job, contender, build, target=0.5, bytes_per_non_zero=round(held, 2))
-    assert held <= {"garnet": 13, "dense": 8.1}[size]
+    call = build if contender == "rlcore" else lambda: (transitions.copy(), rewards.copy())
+    notes = {}
+    if contender == "rlcore":
+        tracemalloc.start()
+        n_entries = len((_held := build())._rows.probabilities)
+        notes["bytes_per_non_zero"] = round(tracemalloc.get_traced_memory()[0] / n_entries, 2)
+        tracemalloc.stop()
+        assert notes["bytes_per_non_zero"] <= {"garnet": 13, "dense": 8.1}[size]
+    # On a virtual machine, the first touch of a page can cost twenty times the copy itself.
+    for _ in range(10):
+        call()
+    race(f"build {size}, against a copy", contender, call, target=0.5, **notes)
 
 
 FORMS = {
