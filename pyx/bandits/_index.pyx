@@ -69,9 +69,15 @@ cdef class IndexRule(Rule):
         ties = self.nodes[1].ties
         self.probability = 1.0 / ties
         if ties == 1:
+            node = self.capacity + self.nodes[1].arm
+            while node > 512:
+                prefetch(&self.nodes[node])
+                node >>= 1
             return self.nodes[1].arm
         rank = below(&self.books.stream, ties)
         while node < self.capacity:
+            prefetch(&self.left_ties[16 * node & (self.capacity - 1)])  # four levels down
+            prefetch(&self.nodes[2 * node])  # for the climb after this select
             left = self.left_ties[node]
             right = rank >= left
             rank -= left & -right
@@ -266,15 +272,7 @@ cdef class LineRule(IndexRule):
         return arm
 
     cdef int64_t choose(self) noexcept nogil:
-        cdef int64_t arm, node
-        if self.scans:
-            return self.choose_by_scan()
-        arm = IndexRule.choose(self)
-        node = self.capacity + arm
-        while node > 512:
-            prefetch(&self.nodes[node])
-            node >>= 1
-        return arm
+        return self.choose_by_scan() if self.scans else IndexRule.choose(self)
 
     cdef int64_t leaders(self, const int64_t* among, int64_t size) noexcept nogil:
         cdef int64_t i, arm, leader = 0, ties = 0

@@ -43,7 +43,10 @@ cdef class KLRule(IndexRule):
             leaf[0] = Node(INFINITY, 0, INFINITY, 1, arm)
         else:
             leaf[0] = Node(self.mean(arm), self.tries(arm), INFINITY, 1, arm)
-            if leaf.intercept == 1:  # the index is 1, whatever the tries
+            if leaf.intercept == 1 and self.arms[arm].pending:
+                # A perfect record has index 1 whatever the tries, and would take every select.
+                leaf.intercept = 1 - 0.5 / (self.arms[arm].count + 0.5)
+            if leaf.intercept == 1:
                 leaf.slope = 0
 
     cdef inline void solve(self, const Node* node) noexcept nogil:

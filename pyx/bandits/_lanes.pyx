@@ -11,7 +11,7 @@ from rlcore._common._platform cimport seconds, unlikely
 from rlcore._common._random cimport Stream, seed_stream
 from rlcore._common._runtime cimport Watch
 from rlcore.bandits._draws cimport beta, normal
-from rlcore.bandits._rule cimport Rule
+from rlcore.bandits._rule cimport POLL_STEPS, Rule
 
 import numpy as np
 
@@ -88,8 +88,7 @@ cdef class Lane:
         self.rule = self.start.reordered(None)
         self.pulls = <int64_t*>self.rule.allocate(self.n_arms * sizeof(int64_t))
         self.letters = <Letter*>self.rule.allocate((self.delay + 1) * sizeof(Letter))
-        # Steps between looks at the clock. At worst a step visits every arm.
-        self.stride = 1 if self.calls_python() else max(4, min(2048, (1 << 22) // self.n_arms))
+        self.stride = 1 if self.calls_python() else POLL_STEPS
 
     cdef inline bint calls_python(self) noexcept nogil:
         return self.own_policy or self.kind == ADVERSARY

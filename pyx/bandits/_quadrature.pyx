@@ -6,12 +6,12 @@ reach it allow, until the product has vanished. F comes from integrating f on th
 """
 
 cimport numpy as cnp
-from libc.math cimport INFINITY, M_PI, exp, fabs, floor, log, log1p, sqrt
+from libc.math cimport INFINITY, M_LN2, M_LOG2E, M_PI, exp, fabs, floor, log, log1p, sqrt
 from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memcpy
 
 from rlcore._common._arrays cimport empty, zeros
-from rlcore._common._platform cimport wide_void
+from rlcore._common._platform cimport flat_double, wide_void
 from rlcore._common._runtime cimport Watch
 
 import numpy as np
@@ -36,6 +36,14 @@ cdef struct Curve:  # all the arms that share one posterior
     int64_t arms
     double constant, top, tail, chance  # `tail` is the mass above the panel
     double ratios[NODES]  # f / F at the panel's nodes
+
+
+cdef struct Panel:
+    double width
+    double places[NODES]
+    double rising[NODES]  # -ln(1 - x), where x has this log-odds
+    double falling[NODES]  # -ln x
+    double product[NODES]
 
 
 cdef double stirling_error(double x) noexcept nogil:
@@ -102,16 +110,39 @@ cdef inline double reach(const Curve* curve, bint gaussian, double y, double gro
     )
 
 
-cdef wide_void absorb(
-    Curve* curve, const double* density, double width, double* product
-) noexcept nogil:
+cdef inline flat_double quick_exp(double x) noexcept nogil:
+    """e^x to 1e-12, for x up to 700, in a form that can be vectorised."""
+    cdef double shifted, power, r
+    cdef uint64_t bits
+    x = max(x, -700.0)
+    shifted = x * M_LOG2E + 6755399441055744.0  # its low bits now hold the nearest integer
+    r = x - (shifted - 6755399441055744.0) * M_LN2
+    memcpy(&bits, &shifted, 8)
+    bits = (bits + 1023) << 52
+    memcpy(&power, &bits, 8)
+    return power * (1 + r * (1 + r * (1.0 / 2 + r * (1.0 / 6 + r * (1.0 / 24 + r * (
+        1.0 / 120 + r * (1.0 / 720 + r * (1.0 / 5040 + r * (
+            1.0 / 40320 + r * (1.0 / 362880 + r * (1.0 / 3628800))
+        )))
+    ))))))
+
+
+cdef wide_void absorb(Curve* curve, bint gaussian, Panel* panel) noexcept nogil:
     """Integrate one density over a panel, and multiply its arms' F into the product."""
+    cdef double density[NODES]
+    cdef double a = curve.posterior.a, b = curve.posterior.b, width = panel.width
     cdef double below[NODES]
     cdef double mass = 0
     cdef int i, j
     cdef int64_t power = curve.arms
+    if gaussian:
+        for i in range(NODES):
+            density[i] = 0.5 * ((panel.places[i] - a) / b) ** 2
+    else:
+        for i in range(NODES):
+            density[i] = a * panel.falling[i] + b * panel.rising[i]
     for i in range(NODES):
-        below[i] = 0
+        density[i], below[i] = quick_exp(curve.constant - density[i]), 0
     for j in range(NODES):
         mass += WEIGHTS[j] * density[j]
         for i in range(NODES):
@@ -122,44 +153,35 @@ cdef wide_void absorb(
     curve.tail += width * mass
     while power:
         for i in range(NODES):
-            product[i] *= below[i] if power & 1 else 1
+            panel.product[i] *= below[i] if power & 1 else 1
             below[i] *= below[i]
         power >>= 1
 
 
-cdef double panel(
+cdef double descend(
     Curve* curves, int64_t count, bint gaussian, double y, double width
 ) noexcept nogil:
     """Add the integrals from y - width to y. Returns the product of all F at the last node."""
-    cdef double places[NODES]
-    cdef double rising[NODES]
-    cdef double falling[NODES]
-    cdef double density[NODES]
-    cdef double product[NODES]
-    cdef double a, b
+    cdef Panel panel
     cdef int i
     cdef int64_t k
-    cdef Curve* curve
+    cdef double chance
+    panel.width = width
     for i in range(NODES):
-        places[i], product[i] = y - width * PLACES[i], 1
+        panel.places[i], panel.product[i] = y - width * PLACES[i], 1
         if not gaussian:
-            rising[i] = softplus(places[i])
-            falling[i] = rising[i] - places[i]
+            panel.rising[i] = softplus(panel.places[i])
+            panel.falling[i] = panel.rising[i] - panel.places[i]
     for k in range(count):
-        curve = &curves[k]
-        if curve.top > y - width:
-            a, b = curve.posterior.a, curve.posterior.b
-            for i in range(NODES):
-                density[i] = exp(curve.constant - (
-                    0.5 * ((places[i] - a) / b) ** 2 if gaussian else a * falling[i] + b * rising[i]
-                ))
-            absorb(curve, density, width, product)
+        if curves[k].top > y - width:
+            absorb(&curves[k], gaussian, &panel)
     for k in range(count):
-        curve = &curves[k]
-        if curve.top > y - width:
+        if curves[k].top > y - width:
+            chance = 0
             for i in range(NODES):
-                curve.chance += width * WEIGHTS[i] * product[i] * curve.ratios[i]
-    return product[NODES - 1]
+                chance += WEIGHTS[i] * panel.product[i] * curves[k].ratios[i]
+            curves[k].chance += width * chance
+    return panel.product[NODES - 1]
 
 
 cdef double integrate(
@@ -181,7 +203,7 @@ cdef double integrate(
                     y - curves[k].top,
                     reach(&curves[k], gaussian, min(y, curves[k].top), growth) / fineness,
                 ))
-        product = panel(curves, count, gaussian, y, width)
+        product = descend(curves, count, gaussian, y, width)
         y -= width
         panels += 1
     for k in range(count):

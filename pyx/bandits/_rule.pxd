@@ -4,6 +4,10 @@ from rlcore._common._platform cimport unlikely
 from rlcore._common._random cimport Stream
 
 
+cdef enum:
+    POLL_STEPS = 128  # between looks at the clock; a step that needs a new index can take 1 ms
+
+
 cdef struct Arm:
     int64_t count
     double total  # of the rewards, each scaled to [0, 1] where they have a range
@@ -16,9 +20,26 @@ cdef struct Books:
     int64_t rewards
     Stream stream
     int64_t n_arms
-    double floor  # the least of 0 and every reward
+    double floor  # at most 0 and every reward
     int64_t pending
     double memory[3]  # a rule's own running values; any finite ones must be safe
+
+
+cdef inline void enter(
+    Books* books, Arm* record, double reward, double probability, bint weighted
+) noexcept nogil:
+    """Write one reward in the books."""
+    cdef int64_t awaited = record.pending > 0
+    record.pending -= awaited
+    record.count += 1
+    record.total += reward
+    books.pending -= awaited
+    books.rewards += 1
+    if weighted:
+        # The least probability keeps every loss finite.
+        record.loss += (1 - reward) / max(probability, 1e-100)
+    if unlikely(reward < books.floor):
+        books.floor = 2 * reward  # with room to spare, as each fall costs a rebuild
 
 
 cdef class Rule:
@@ -70,22 +91,12 @@ cdef class Rule:
             self.touch(arm)
 
     cdef inline void update(self, int64_t arm, double reward, double probability) noexcept nogil:
-        cdef Arm* record = &self.arms[arm]
-        cdef int64_t awaited = record.pending > 0
-        record.pending -= awaited
-        record.count += 1
-        record.total += reward
-        self.books.pending -= awaited
-        self.books.rewards += 1
-        if self.weighted:
-            if reward == 1:
-                return
-            # The least probability keeps every loss finite.
-            record.loss += (1 - reward) / max(probability, 1e-100)
-        elif unlikely(reward < self.books.floor):
-            self.books.floor = reward
+        cdef double floor = self.books.floor
+        enter(&self.books, &self.arms[arm], reward, probability, self.weighted)
+        if unlikely(reward < floor):
             self.dirty |= self.books.pending > 0
-        self.touch(arm)
+        if not (self.weighted and reward == 1):
+            self.touch(arm)
 
     cdef inline double mean(self, int64_t arm) noexcept nogil:
         """An arm that awaits its first reward counts as poor, or it would take every select."""

@@ -7,7 +7,7 @@ from rlcore._common._arrays cimport doubles, empty, longs, zeros
 from rlcore._common._platform cimport unlikely, wide_int
 from rlcore._common._runtime cimport Guarded, Watch
 from rlcore.bandits._roster cimport REMOVED, Roster
-from rlcore.bandits._rule cimport Arm, Rule, arm_at
+from rlcore.bandits._rule cimport POLL_STEPS, Arm, Books, Rule, arm_at, enter
 
 from rlcore._common import checks
 from rlcore.bandits.inputs import read_available
@@ -215,14 +215,15 @@ cdef class Server(Guarded):
 
     def _select_many(self, int64_t count, available, bint progress):
         cdef int64_t* among
-        cdef int64_t done = 0, i
+        cdef int64_t done = 0, work, i
         cdef Watch watch = Watch("select", count, progress)
         chosen = empty(count, cnp.NPY_INT64)
         cdef int64_t* places = longs(chosen, count)
         cdef int64_t size = self.open(available, &among)
         try:
+            work = 100_000 // POLL_STEPS + (size if among != NULL else 0)
             with watch, nogil:
-                while done < count and not watch.interrupted(100 + size // 8, done):
+                while done < count and not watch.interrupted(work, done):
                     places[done] = self.hold(self.choose(among, size))
                     done += 1
             return self._roster.labels_at(chosen)
@@ -236,7 +237,7 @@ cdef class Server(Guarded):
             self.release()
 
     def _update_many(self, arms, rewards, probabilities, bint progress):
-        cdef int64_t start, count = len(arms)
+        cdef int64_t start = 0, stop, count = len(arms)
         cdef const double* reward = doubles(rewards, count)
         cdef const double* chance = doubles(probabilities, count)
         cdef const int64_t* place
@@ -259,26 +260,33 @@ cdef class Server(Guarded):
             # One rebuild costs less than revising this many arms one by one.
             self._rule.dirty |= 8 * count > self._rule.capacity
             with watch, nogil:
-                for start in range(0, count, 4096):
-                    self.learn(place, reward, chance, start, min(start + 4096, count))
-                    if watch.interrupted(50_000, start):
-                        break
+                while start < count and not watch.interrupted(100_000, start):
+                    stop = min(start + (16384 if self._rule.dirty else POLL_STEPS), count)
+                    self.learn(place, reward, chance, start, stop)
+                    start = stop
 
     cdef void learn(
         self, const int64_t* place, const double* reward, const double* chance,
         int64_t start, int64_t stop,
     ) noexcept nogil:
-        cdef int64_t i, arm, n_arms = self._rule.books.n_arms
-        cdef double offset = self._offset, scale = self._scale
+        cdef int64_t i, arm, before = self._rule.books.rewards
+        cdef double value, probability, offset = self._offset, scale = self._scale
+        cdef bint weighted = self._rule.weighted, in_bulk = self._rule.dirty
+        cdef Books books = self._rule.books
+        cdef Arm* arms = self._rule.arms
         for i in range(start, stop):
-            arm = place[i]
-            if 0 <= arm < n_arms:  # and so not REMOVED
-                self._last_arm = -1
-                self._rule.update(
-                    arm,
-                    (reward[i] - offset) / scale if scale != 1 else reward[i] - offset,
-                    chance[i] if chance != NULL else 1,
-                )
+            arm, probability = place[i], chance[i] if weighted else 1
+            value = (reward[i] - offset) / scale if scale != 1 else reward[i] - offset
+            if unlikely(not 0 <= arm < books.n_arms):  # REMOVED
+                continue
+            if in_bulk:
+                enter(&books, &arms[arm], value, probability, weighted)
+            else:
+                self._rule.update(arm, value, probability)
+        if in_bulk:
+            self._rule.books = books
+        if self._rule.books.rewards > before:
+            self._last_arm = -1
 
     def _columns(self):
         """Counts, means and pending selects as users see them. The caller holds the policy."""

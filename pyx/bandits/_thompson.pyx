@@ -35,12 +35,14 @@ cdef double HOT = 0.25  # a proposal costs about four draws
 
 cdef class SamplingRule(Rule):
     cdef SumTree rates
-    cdef uint64_t* hot
+    cdef uint64_t* hot  # a bit for each arm
+    cdef uint64_t* hot_words  # a bit for each word of `hot` that is not 0
     cdef bint gaussian
 
     def __cinit__(self, *arguments):
         plant(&self.rates, self)
         self.hot = <uint64_t*>self.allocate(self.capacity // 8 + 8)
+        self.hot_words = <uint64_t*>self.allocate(self.capacity // 512 + 8)
 
     cdef Posterior posterior(self, int64_t arm) noexcept nogil:
         return Posterior(1, 1)
@@ -67,10 +69,12 @@ cdef class SamplingRule(Rule):
         cdef double mass = 0
         if arm < self.books.n_arms and self.books.memory[WORK] > 0:
             mass = self.envelope_mass(arm, self.books.memory[THRESHOLD])
-        self.hot[arm >> 6] &= ~(<uint64_t>1 << (arm & 63))
+        if self.is_hot(arm) == (mass <= HOT):
+            self.hot[arm >> 6] ^= <uint64_t>1 << (arm & 63)
+            self.hot_words[arm >> 12] &= ~(<uint64_t>1 << ((arm >> 6) & 63))
+            self.hot_words[arm >> 12] |= <uint64_t>(self.hot[arm >> 6] != 0) << ((arm >> 6) & 63)
         if mass <= HOT:
             return -log1p(-mass) if mass > 1e-17 else mass
-        self.hot[arm >> 6] |= <uint64_t>1 << (arm & 63)
         return 0
 
     cdef void rebuild(self) noexcept nogil:
@@ -110,18 +114,21 @@ cdef class SamplingRule(Rule):
         return winner
 
     cdef int64_t choose(self) noexcept nogil:
-        cdef int64_t i, arm, winner = 0, previous = -1, work = 0
+        cdef int64_t group, i, arm, winner = 0, previous = -1, work = 0
         cdef double x, best = -INFINITY, threshold = self.books.memory[THRESHOLD], position
-        cdef uint64_t word
+        cdef uint64_t word, words
         self.settle()
-        for i in range((self.books.n_arms + 63) >> 6):
-            word = self.hot[i]
-            while word:
-                arm = 64 * i + lowest_bit(word)
-                word &= word - 1
-                x = self.draw(arm)
-                winner, best = (arm if x > best else winner), max(x, best)
-                work += 1
+        for group in range((self.books.n_arms + 4095) >> 12):
+            words = self.hot_words[group]
+            while words:
+                i = 64 * group + lowest_bit(words)
+                word, words = self.hot[i], words & (words - 1)
+                while word:
+                    arm = 64 * i + lowest_bit(word)
+                    word &= word - 1
+                    x = self.draw(arm)
+                    winner, best = (arm if x > best else winner), max(x, best)
+                    work += 1
         position = exponential(&self.books.stream)
         while position < total(&self.rates):
             arm = locate(&self.rates, position)

@@ -213,7 +213,7 @@ class Policy(Storable, Server):
         with self:
             return {
                 "settings": {**self._settings, "reward_range": self._range},
-                "roster": self._roster.state(),
+                "roster": snapshots.write_roster(self._roster),
                 "rule": self._rule.state(),
                 "last": (self._last_arm, self._last_probability),
             }

@@ -1,4 +1,4 @@
-"""Checks on a policy's saved state, which may come from a damaged or edited file."""
+"""A policy's saved state, and the checks on it: it may come from a damaged or edited file."""
 
 from typing import Any
 
@@ -12,9 +12,24 @@ from rlcore.bandits.inputs import MAX_REWARD
 _MAX_COUNT = 2**60
 
 
+def write_roster(roster: Roster) -> dict[str, Any]:
+    """The labels as plain data. Text labels are joined, which is far quicker to save and load."""
+    state = roster.state()
+    labels = state["arms"]
+    if isinstance(labels, tuple) and set(map(type, labels)) == {str}:
+        text = np.frombuffer("\0".join(labels).encode(errors="surrogatepass"), np.uint8)
+        if len(text) - np.count_nonzero(text) == len(labels) - 1:
+            state["arms"] = text
+    return state
+
+
 def read_roster(state: dict[str, Any]) -> tuple[Roster, int]:
     """The labels, and how many there are. Every arm may have been removed."""
-    arms = [] if state["arms"] == () else inputs.read_arms(state["arms"])
+    arms = state["arms"]
+    if isinstance(arms, np.ndarray):
+        arms = arms.tobytes().decode(errors="surrogatepass").split("\0")
+    elif arms != ():
+        arms = inputs.read_arms(arms)
     order, removed = state["order"], tuple(state["removed"])
     if isinstance(arms, int):
         if order is not None or removed:

@@ -86,6 +86,13 @@ def test_a_new_arm_does_not_take_all_traffic_where_rewards_are_negative(make):
     assert 1 <= (policy.select_many(1000) == 2).sum() < 100
 
 
+@pytest.mark.parametrize("make", [bandits.UCB, bandits.KLUCB])
+def test_one_lucky_reward_does_not_take_all_traffic(make):
+    policy = make(3, rng=0)
+    policy.update_many([0, 1, 1, 2, 2], [1, 1, 0, 1, 0])
+    assert np.bincount(policy.select_many(100), minlength=3).min() >= 5
+
+
 def test_epsilon_greedy_probabilities():
     policy = bandits.EpsilonGreedy(4, epsilon=0.2)
     policy.update_many([0, 1, 2], [0.5, 0.5, 0.1])
@@ -202,7 +209,7 @@ def test_gaussian_probabilities_of_two_arms(first, second, z, power):
 
 
 @pytest.mark.parametrize("name", ["Thompson", "GaussianThompson"])
-@pytest.mark.parametrize(("n_arms", "pulls"), [(3, 4), (12, 300), (800, 3), (800, 40)])
+@pytest.mark.parametrize(("n_arms", "pulls"), [(3, 4), (12, 300), (800, 3), (800, 40), (4500, 2)])
 @pytest.mark.parametrize("binary", [True, False])
 def test_fast_thompson_draws_follow_the_plain_distribution(name, n_arms, pulls, binary):
     rng = np.random.default_rng(n_arms)

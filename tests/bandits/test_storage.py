@@ -68,6 +68,12 @@ def test_version_1_files_load(path):
     assert policy.counts.tolist() == [2, 2]
 
 
+@pytest.mark.parametrize("labels", [[""], ["", "é", "\ud800"], ["a\0b", "c"], ["1", 1, 2**70]])
+def test_any_text_label_is_kept(labels, tmp_path):
+    bandits.UCB(labels).save(tmp_path / "policy")
+    assert rlcore.load(tmp_path / "policy").arms == tuple(labels)
+
+
 def test_a_label_that_cannot_be_saved_is_named(tmp_path):
     with pytest.raises(TypeError, match="cannot save frozenset"):
         bandits.UCB([frozenset()]).save(tmp_path / "policy")
