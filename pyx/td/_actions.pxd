@@ -6,8 +6,8 @@ from libc.stdint cimport int32_t, int64_t
 
 from rlcore._common._platform cimport flat_double, flat_int, unlikely
 from rlcore._common._random cimport Stream, below, uniform
-from rlcore.td._core cimport Core, admit, advance, cut_traces, estimate
-from rlcore.td._encoder cimport Kind, View
+from rlcore.td._core cimport Core, Lesson, admit, advance, cut_traces, estimate
+from rlcore.td._encoder cimport TABLE, Kind, View
 
 
 cdef enum Target:
@@ -27,7 +27,7 @@ cdef struct Actor:
     Stream stream
     double epsilon, sign
     double* scores  # by action; free for any use
-    # What the last step bootstrapped from. `history.bootstrap` is not used.
+    # Of the state that the last step reached, as they were before it learned.
     double* next_scores
     double best_next_score
     double error
@@ -96,12 +96,10 @@ cdef inline flat_int learn_step(
     `choices` are those of the following state: none if the process ended. Sarsa bootstraps from
     the one at `place`, which it draws first if that is negative.
     """
-    cdef double value = estimate(core, kind, x, action), drift = 0, best = 0, bootstrap = 0
-    cdef double expected = actor.next_scores[action]
+    cdef double value = estimate(core, kind, x, action), best = 0, bootstrap = 0
     cdef int64_t k
-    # An error flows back only through an action that the last target allowed for: an available
-    # one, whose score is not NaN, and for Q(λ) a greedy one.
-    cdef bint follows = expected == (actor.best_next_score if actor.target == GREEDY else expected)
+    # In Q(λ) an error flows back only through an action that the last target rested on.
+    cdef bint follows = actor.target != GREEDY or actor.next_scores[action] == actor.best_next_score
     cdef bint continues = core.traced and core.history.episode_steps > 0
     if choices.n:
         bootstrap = best = score(core, kind, following, choices, actor.sign, actor.scores)
@@ -117,11 +115,14 @@ cdef inline flat_int learn_step(
     actor.error = reward - core.history.gain - value + core.discount * actor.sign * bootstrap
     if unlikely(not admit(core, kind, x, following, reward, actor.error)):
         return False
+    cdef Lesson lesson = Lesson(value, actor.sign * bootstrap, actor.error, 0, False)
+    if kind == TABLE and choices.n:
+        lesson.circular = x.indices[0] == following.indices[0]
     if continues and follows:
-        drift = value - actor.sign * expected
+        lesson.drift = value - core.history.bootstrap
     elif continues:
         cut_traces(core, kind)
-    advance(core, kind, x, action, actor.error, drift)
+    advance(core, kind, x, action, &lesson)
     actor.scores, actor.next_scores = actor.next_scores, actor.scores
-    actor.best_next_score = best
+    actor.best_next_score, core.history.bootstrap = best, lesson.bootstrap
     return True

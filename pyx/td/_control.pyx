@@ -12,13 +12,15 @@ from rlcore._common._platform cimport wide_double, wide_int
 from rlcore._common._random cimport restore_stream, seed_stream, stream_state
 from rlcore._common._runtime cimport Watch
 from rlcore.td._actions cimport (
-    SAMPLED, Actor, Choices, Target, action_at, learn_step, listed_choices, pick, pick_best, score
+    GREEDY, SAMPLED, Actor, Choices, Target, action_at, learn_step, listed_choices, pick, pick_best,
+    score,
 )
-from rlcore.td._core cimport Core, end_episode
+from rlcore.td._core cimport Core, end_episode, tune
 from rlcore.td._encoder cimport (
     DENSE, SPARSE, TABLE, Batch, Encoder, Kind, View, plain_index, read_state, value_at
 )
 from rlcore.td._learner cimport Learner, as_flag, as_number
+from rlcore.td._schedule cimport AUTOMATIC
 
 from rlcore._common import checks
 
@@ -79,6 +81,11 @@ cdef class Controller(Learner):
         self.listed = ints(self.actor_room[1], n)
         self.actor.target, self.actor.sign = target, 1
         self._seed(rng)
+        # A policy that changes makes old returns stale, and Q(λ) also cuts its traces short.
+        if n > 1:
+            self.core.reliance = max(self.core.reliance, 0.5 if target == GREEDY else 0.2)
+        if self.core.schedule.rule == AUTOMATIC:
+            tune(&self.core, self.coder.kind)
 
     def _seed(self, rng):
         seed_stream(&self.actor.stream, rng)

@@ -3,8 +3,8 @@
 #
 # Everything is inlined. A loop works on a local copy of the `Core`, which then lives in
 # registers, and fixes `kind`, so that the other kinds fold away.
-from libc.math cimport fabs, sqrt
-from libc.stdint cimport int64_t, uint8_t
+from libc.math cimport fabs, log, sqrt
+from libc.stdint cimport int64_t
 from libc.string cimport memcpy, memset
 
 from rlcore._common._platform cimport flat_double, flat_int, flat_void, unlikely
@@ -28,13 +28,19 @@ cdef struct History:
     double horizon  # how many steps ahead a reward matters
     double largest_reward, initial_norm, error_limit
     double first_peak, peak, mass  # the first, the largest and the sum of the squared norms
+    # For the average: fading sums over blocks of steps, with values measured from `anchor`.
+    int64_t block_steps
+    double anchor, block_sum, squares, moves
 
 
 cdef struct Core:
     int64_t n_features, n_actions
     double discount, lam, decay
+    double reliance  # the share of an error that rests on other estimates
+    double circular_share  # of an error that a step back to the same state does not itself repeat
     Trace trace
     bint average, traced, offline
+    bint corrected  # for the drift of the estimates, as true online TD(λ) is
     Schedule schedule, gain_schedule
     History history
     # All but dense features: weight (feature, action) is cell feature * n_actions + action.
@@ -44,9 +50,16 @@ cdef struct Core:
     double* traces
     # Offline: the weights as the episode began, and the cells that have changed since.
     double* frozen
-    uint8_t* is_changed
+    double* spent  # above 0 for those cells: the sum of their default steps, in units of `scale`
     int64_t* changed
     int64_t n_changed
+
+
+cdef struct Lesson:
+    # What one step says about the estimate that it left from.
+    double value, bootstrap, error
+    double drift  # how far the step before moved that estimate; 0 at the start of a trace
+    bint circular  # the state has not changed
 
 
 cdef inline flat_double cell_weight(const Core* core, int64_t index) noexcept nogil:
@@ -73,15 +86,47 @@ cdef inline flat_double estimate(
     return total
 
 
+cdef inline flat_void limit_step(Core* core, Kind kind) noexcept nogil:
+    """A feature that states share takes a step from every error while the trace lasts."""
+    core.schedule.least = core.history.longest_episode
+    if not (kind == DENSE and core.offline):
+        core.schedule.least = min(core.schedule.least, 1 / (1 - core.decay))
+
+
 cdef inline flat_void tune(Core* core, Kind kind) noexcept nogil:
     """Set the default step size from the history. docs/td.md gives the reasons."""
     cdef History* history = &core.history
-    # The share of an error that rests on other estimates. A changing policy adds to it.
-    cdef double reliance = max(1 - core.lam, 0.1 if core.n_actions > 1 else 0.0)
-    core.schedule.linear = 0 if kind == DENSE else 0.5 / (1 + reliance * (history.horizon - 1))
-    core.schedule.root = 1 / (1 + reliance * (min(history.horizon, 100.0) - 1) * 0.3)
-    core.schedule.least = history.longest_episode if core.offline else 1
+    core.schedule.linear = 0.5 / (1 + core.reliance * (history.horizon - 1))
+    core.schedule.root = 1 / (1 + 0.3 * core.reliance * (min(history.horizon, 1000.0) - 1))
+    if kind != TABLE:
+        limit_step(core, kind)
     core.schedule.scale = 1 / history.peak if history.peak > 0 else 1
+
+
+cdef inline flat_void measure_mixing(
+    Core* core, Kind kind, double value, double bootstrap
+) noexcept nogil:
+    """Under the average, the horizon is how long the values along the stream take to change.
+
+    That is their variance over half their mean squared move. It understates the slowest part,
+    so it is stretched by a factor that grows without end.
+    """
+    cdef History* history = &core.history
+    if history.block_steps == 0:
+        history.anchor, history.block_sum = value, 0
+    history.block_steps += 1
+    history.block_sum += value - history.anchor
+    history.squares += (value - history.anchor) * (value - history.anchor)
+    history.moves += (bootstrap - value) * (bootstrap - value)
+    # Blocks are short, because over a long one the level of all the values wanders.
+    if unlikely(history.block_steps > 64 + min(16 * history.horizon, history.steps / 8.0)):
+        history.squares -= history.block_sum * history.block_sum / history.block_steps
+        if 0 < history.squares < 1e12 * history.moves:
+            history.horizon = max(2 * history.squares / history.moves, 1.0) * log(history.steps) / 4
+            tune(core, kind)
+        history.block_steps = 0
+        history.squares *= 0.9
+        history.moves *= 0.9
 
 
 cdef inline flat_double squared_norm(Kind kind, const View* x) noexcept nogil:
@@ -123,65 +168,58 @@ cdef inline flat_int admit(
 
 cdef inline flat_double negligible(const Core* core) noexcept nogil:
     """A trace below this is lost in rounding. Dropping it also avoids subnormal numbers."""
-    return 1e-18 * min(core.schedule.scale, 1.0)
-
-
-cdef inline flat_double share(const Core* core, double overlap) noexcept nogil:
-    """How much of a step enters the trace, given the product of the trace and the features."""
-    if core.trace == TRUE_ONLINE:
-        return 1 - overlap
-    # The default step shrinks as the trace fills up, so that no error is applied twice over.
-    return max(0.0, min(1.0, 1 - overlap))
-
-
-cdef inline flat_int needs_overlap(const Core* core) noexcept nogil:
-    if core.trace == ACCUMULATING:
-        return core.schedule.rule == AUTOMATIC
-    return core.trace == TRUE_ONLINE
+    return 1e-14 * min(core.schedule.scale, 1.0)
 
 
 cdef inline flat_void advance_lazy(
-    Core* core, Kind kind, const View* x, int64_t action, double error, double drift
+    Core* core, Kind kind, const View* x, int64_t action, const Lesson* lesson
 ) noexcept nogil:
+    cdef double error = lesson.error, drift = lesson.drift
     cdef Lazy* lazy = &core.lazy
     cdef Cell* cell
     cdef int64_t k, index
-    cdef double amount, step = core.schedule.scale, overlap = 0, factor = 1 / lazy.scale
+    cdef double amount, counts, step = core.schedule.scale, overlap = 0, factor = 1 / lazy.scale
     cdef bint automatic = core.schedule.rule == AUTOMATIC
     cdef bint counted = automatic or (kind == TABLE and core.schedule.rule != CONSTANT)
     if not counted:
         step = step_size(&core.schedule, core.history.steps)
-    if core.traced and needs_overlap(core):
+    if core.traced and core.trace == TRUE_ONLINE:
         for k in range(x.size):
             overlap += value_at(x, k) * lazy.cells[x.indices[k] * core.n_actions + action].trace
-        factor *= share(core, overlap * lazy.scale)
+        factor -= overlap
     for k in range(x.size):
         if value_at(x, k) == 0:
             continue
         index = x.indices[k] * core.n_actions + action
         cell = lazy.cells + index
+        # For the default step, a visit counts only as far as it brings something new.
+        counts = core.circular_share if automatic and lesson.circular else 1
         if counted:
             step = step_size(&core.schedule, cell.visits)
-            cell.visits += 1
+        if core.offline:
+            if core.spent[index] == 0:
+                core.changed[core.n_changed] = index
+                core.n_changed += 1
+            if automatic:
+                # Steps that are held back must not add up to more than the whole error.
+                step *= 1 - core.spent[index]
+                counts *= 1 - core.spent[index]
+            core.spent[index] += step / core.schedule.scale if automatic else 1
         amount = step * value_at(x, k)
-        if core.offline and not core.is_changed[index]:
-            core.is_changed[index], core.changed[core.n_changed] = True, index
-            core.n_changed += 1
         if not core.traced:
             cell.base += amount * error
         elif core.trace == REPLACING:
             if automatic:
-                # A visit counts only as far as it renews the trace.
-                cell.visits -= max(0.0, min(1.0, cell.trace / (amount * factor)))
+                counts *= 1 - max(0.0, min(1.0, cell.trace / (amount * factor)))
             set_trace(lazy, index, amount * factor)
         else:
             set_trace(lazy, index, cell.trace + amount * factor)
-            if core.trace == TRUE_ONLINE:
-                cell.base -= amount * drift
+        if core.corrected:
+            cell.base -= amount * drift
+        if counted:
+            cell.visits += counts
     if core.traced:
-        if core.trace == TRUE_ONLINE:
-            error += drift
-        spread(lazy, error, core.decay, negligible(core))
+        spread(lazy, error + drift if core.corrected else error, core.decay, negligible(core))
 
 
 cdef inline flat_void advance_dense(
@@ -194,15 +232,17 @@ cdef inline flat_void advance_dense(
     cdef double trace, amount, step, decay = core.decay, visits = core.history.steps
     if core.schedule.rule == AUTOMATIC:
         visits = core.history.mass * core.schedule.scale / (n * core.n_actions)
+        # Some directions are learned far more slowly than the mean, so the step falls more slowly.
+        visits /= sqrt(sqrt(1 + visits * core.schedule.linear))
     amount = step = step_size(&core.schedule, visits)
     if not core.traced:
         for k in range(n):
             weights[k] += step * error * values[k]
         return
-    if needs_overlap(core):
-        amount *= share(core, dot(traces, values, n))
+    drift = drift if core.corrected else 0
+    error += drift
     if core.trace == TRUE_ONLINE:
-        error += drift
+        amount *= 1 - dot(traces, values, n)
         for k in range(n):
             trace = traces[k] + amount * values[k]
             weights[k] += error * trace - step * drift * values[k]
@@ -211,7 +251,7 @@ cdef inline flat_void advance_dense(
         for k in range(n):
             trace = traces[k]
             trace = amount * values[k] if values[k] != 0 else trace
-            weights[k] += error * trace
+            weights[k] += error * trace - step * drift * values[k]
             traces[k] = decay * trace
     else:
         for k in range(n):
@@ -231,19 +271,26 @@ cdef inline flat_void advance_dense(
 
 
 cdef inline flat_void advance(
-    Core* core, Kind kind, const View* x, int64_t action, double error, double drift
+    Core* core, Kind kind, const View* x, int64_t action, const Lesson* lesson
 ) noexcept nogil:
-    """Learn from an admitted error. `drift` is how far the last step moved this estimate."""
+    """Learn from a step that has been admitted."""
     cdef History* history = &core.history
     history.episode_steps += 1
-    if core.offline and history.episode_steps > history.longest_episode:
-        core.schedule.least = history.longest_episode = history.episode_steps
+    if kind != TABLE and unlikely(history.episode_steps > history.longest_episode):
+        history.longest_episode = history.episode_steps
+        if core.schedule.rule == AUTOMATIC:
+            limit_step(core, kind)
     if kind == DENSE:
-        advance_dense(core, x, action, error, drift)
+        advance_dense(core, x, action, lesson.error, lesson.drift)
     else:
-        advance_lazy(core, kind, x, action, error, drift)
+        advance_lazy(core, kind, x, action, lesson)
     if core.average:
-        history.gain += step_size(&core.gain_schedule, history.steps) * error
+        # With the drift, the values cancel along a trace and cannot feed back into the gain.
+        history.gain += step_size(&core.gain_schedule, history.steps) * (
+            lesson.error + lesson.drift if core.traced else lesson.error
+        )
+        if core.schedule.rule == AUTOMATIC:
+            measure_mixing(core, kind, lesson.value, lesson.bootstrap)
     history.steps += 1
 
 
@@ -274,5 +321,5 @@ cdef inline flat_void end_episode(Core* core, Kind kind, bint terminated) noexce
             memcpy(core.frozen, core.weights, core.n_features * core.n_actions * sizeof(double))
         for k in range(core.n_changed):
             index = core.changed[k]
-            core.frozen[index], core.is_changed[index] = core.lazy.cells[index].base, False
+            core.frozen[index], core.spent[index] = core.lazy.cells[index].base, 0
         core.n_changed = 0

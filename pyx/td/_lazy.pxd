@@ -59,5 +59,5 @@ cdef inline flat_void spread(
     lazy.total += error * lazy.scale
     lazy.scale *= decay
     # Rounding errors are about 1e-16 divided by this floor.
-    if unlikely(lazy.scale < 1e-3):
+    if unlikely(lazy.scale < 1e-4):
         settle(lazy, negligible)

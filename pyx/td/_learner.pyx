@@ -6,10 +6,12 @@ cimport numpy as cnp
 from libc.math cimport isfinite
 from libc.stdint cimport int64_t
 
-from rlcore._common._arrays cimport bools, doubles, empty, longs, zeros
+from rlcore._common._arrays cimport doubles, empty, longs, zeros
 from rlcore._common._platform cimport flat_void, wide_void
 from rlcore._common._runtime cimport Guarded, Watch
-from rlcore.td._core cimport REPLACING, Core, History, Trace, end_episode, estimate, tune
+from rlcore.td._core cimport (
+    ACCUMULATING, REPLACING, TRUE_ONLINE, Core, History, Trace, end_episode, estimate, tune
+)
 from rlcore.td._encoder cimport (
     DENSE, SPARSE, TABLE, TILES, Batch, Coder, Encoder, Kind, Scratch, View, read_state
 )
@@ -23,6 +25,7 @@ cnp.import_array()
 
 cdef object NUMPY_TRUE = np.True_, NUMPY_FALSE = np.False_
 cdef tuple PLAIN_NUMBERS = (int, np.float32, np.int64, np.int32)
+cdef tuple SIGNED = ("gain", "bootstrap", "anchor", "block_sum", "squares")
 cdef double LONGEST_HORIZON = 1e18
 
 
@@ -97,7 +100,13 @@ cdef class Learner(Guarded):
         core.discount, core.average, core.lam, core.decay = discount, average, lam, discount * lam
         core.trace, core.traced, core.offline = trace, core.decay > 0, offline
         core.schedule, core.gain_schedule = as_schedule(schedule), as_schedule(gain_schedule)
-        core.lazy.scale = 1
+        # The default steps start large, and only the corrected forms cannot then overshoot.
+        core.corrected = trace == TRUE_ONLINE or (core.schedule.rule == AUTOMATIC and not offline)
+        if core.corrected and trace == ACCUMULATING:
+            core.trace = TRUE_ONLINE
+        core.corrected &= core.traced
+        core.circular_share = max(1 - discount * (1 - lam), 0.01)
+        core.lazy.scale, core.reliance = 1, 1 - lam
         core.history.horizon = min(1 / (1 - discount), LONGEST_HORIZON)
         self.coder = encoder.coder
         if self.coder.kind == TABLE:
@@ -122,10 +131,10 @@ cdef class Learner(Guarded):
             core.lazy.cells = <Cell*>doubles(cells, 4 * size)
             core.lazy.live = longs(self.room[2], size + 1)
             if offline:
-                arrays["frozen"] = np.zeros((core.n_features, n_actions))
-                self.room += [empty(size, cnp.NPY_INT64), zeros(size, cnp.NPY_BOOL)]
+                arrays["frozen"], arrays["spent"] = np.zeros((2, core.n_features, n_actions))
+                self.room.append(empty(size, cnp.NPY_INT64))
                 core.frozen = doubles(arrays["frozen"], size)
-                core.changed, core.is_changed = longs(self.room[3], size), bools(self.room[4], size)
+                core.spent, core.changed = doubles(arrays["spent"], size), longs(self.room[3], size)
         if weights is not None:
             for name in ("weights", "frozen")[:1 + offline]:
                 arrays[name][:] = weights
@@ -231,15 +240,15 @@ cdef class Learner(Guarded):
         """Go back to a snapshot, which may come from a file. The caller holds the learner."""
         cdef Core* core = &self.core
         for name, value in snapshot["history"].items():
-            checks.real(name, value, -np.inf if name in ("gain", "bootstrap") else 0)
+            checks.real(name, value, -np.inf if name in SIGNED else 0)
         cdef History history = snapshot["history"]
         checks.real("horizon", history.horizon, 0.5)
         checks.integer("steps", history.steps, history.terminations)
-        core.lazy.scale = checks.real("scale", snapshot["scale"], 1e-3, 1)
+        core.lazy.scale = checks.real("scale", snapshot["scale"], 1e-4, 1)
         core.lazy.total = checks.real("total", snapshot["total"])
         for name, array in self.arrays.items():
             if (saved := snapshot["arrays"].get(name)) is not None:
-                saved = checks.within(name, saved, 0 if name == "visits" else -np.inf)
+                saved = checks.within(name, saved, 0 if name in ("visits", "spent") else -np.inf)
                 checks.shape(name, saved, array.shape)
             array[:] = 0 if saved is None else saved
         core.history = history
@@ -251,6 +260,5 @@ cdef class Learner(Guarded):
         core.lazy.n_live = np.count_nonzero(is_live)
         self.room[2][:core.lazy.n_live] = np.flatnonzero(is_live)
         if core.offline:
-            self.room[4][:] = is_live | (self.arrays["frozen"] != self.arrays["weights"]).ravel()
-            core.n_changed = np.count_nonzero(self.room[4])
-            self.room[3][:core.n_changed] = np.flatnonzero(self.room[4])
+            core.n_changed = np.count_nonzero(self.arrays["spent"])
+            self.room[3][:core.n_changed] = np.flatnonzero(self.arrays["spent"])

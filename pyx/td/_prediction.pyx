@@ -7,7 +7,9 @@ from libc.string cimport memcpy
 from rlcore._common._arrays cimport bools, doubles
 from rlcore._common._platform cimport flat_int, flat_void, prefetch, unlikely, wide_int
 from rlcore._common._runtime cimport Watch
-from rlcore.td._core cimport ACCUMULATING, Core, admit, advance, end_episode, estimate
+from rlcore.td._core cimport (
+    ACCUMULATING, TRUE_ONLINE, Core, Lesson, admit, advance, end_episode, estimate
+)
 from rlcore.td._encoder cimport (
     DENSE, SPARSE, TABLE, TILES, Batch, Coder, Encoder, Kind, Scratch, View, read_state
 )
@@ -51,7 +53,8 @@ cdef inline flat_int follow(
     cdef Steps steps = shared[0]
     cdef View x, following
     cdef int64_t t = start
-    cdef double value, bootstrap, target, error = 0
+    cdef Lesson lesson = Lesson(0, 0, 0, 0, False)
+    cdef double target
     cdef bint terminated
     core.n_actions = 1
     while t < stop:
@@ -59,40 +62,37 @@ cdef inline flat_int follow(
         fetch_ahead(core, kind, &steps.next_states, t, steps.n)
         terminated = steps.terminated[t]
         read_state(&x, steps.coder, kind, &steps.states, t, steps.scratch)
-        value = estimate(core, kind, &x, 0)
-        following, bootstrap = x, 0
+        lesson.value = estimate(core, kind, &x, 0)
+        following, lesson.bootstrap = x, 0
         if not terminated:
             read_state(&following, steps.coder, kind, &steps.next_states, t, steps.next_scratch)
-            bootstrap = estimate(core, kind, &following, 0)
+            lesson.bootstrap = estimate(core, kind, &following, 0)
         target = steps.rewards[t] - core.history.gain if core.average else steps.rewards[t]
-        error = (target - value) + core.discount * bootstrap
-        if unlikely(not admit(core, kind, &x, &following, steps.rewards[t], error)):
+        lesson.error = (target - lesson.value) + core.discount * lesson.bootstrap
+        lesson.drift = lesson.value - core.history.bootstrap if core.history.episode_steps else 0
+        if unlikely(not admit(core, kind, &x, &following, steps.rewards[t], lesson.error)):
             break
-        advance(
-            core, kind, &x, 0, error,
-            value - core.history.bootstrap if core.history.episode_steps else 0,
-        )
-        core.history.bootstrap = bootstrap
+        advance(core, kind, &x, 0, &lesson)
+        core.history.bootstrap = lesson.bootstrap
         if unlikely(terminated | steps.truncated[t]):
             end_episode(core, kind, terminated)
         t += 1
-    shared.error = error
+    shared.error = lesson.error
     return t
 
 
 cdef int64_t follow_table(Core* shared, Steps* steps, int64_t start, int64_t stop) noexcept nogil:
     cdef Core core = shared[0]
-    cdef bint usual = core.traced and core.trace == ACCUMULATING
-    usual = usual and not (core.average or core.offline)
-    # Each call is compiled for the settings that its branch implies.
-    if usual and core.schedule.rule == CONSTANT:
-        core.traced, core.trace, core.average, core.offline = True, ACCUMULATING, False, False
+    cdef bint usual = core.traced and not (core.average or core.offline)
+    # Each call is compiled for the settings that its branch states.
+    if usual and core.trace == ACCUMULATING and core.schedule.rule == CONSTANT:
+        core.corrected = False
         stop = follow(&core, TABLE, steps, start, stop)
-    elif usual and core.schedule.rule == AUTOMATIC:
-        core.traced, core.trace, core.average, core.offline = True, ACCUMULATING, False, False
+    elif usual and core.trace == TRUE_ONLINE and core.schedule.rule == AUTOMATIC:
+        core.corrected = True
         stop = follow(&core, TABLE, steps, start, stop)
     elif not (core.traced or core.offline):
-        core.traced, core.offline = False, False
+        core.corrected = False
         stop = follow(&core, TABLE, steps, start, stop)
     else:
         stop = follow(&core, TABLE, steps, start, stop)

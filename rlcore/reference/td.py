@@ -86,15 +86,18 @@ class TDLambda:
         else:
             self.traces += step * x
         change = error * self.traces
-        if self.trace == "true_online" and self.old_value is not None:
-            change += (value - self.old_value) * (self.traces - step * x)
+        drift = 0.0
+        if self.old_value is not None and self.discount * self.lam > 0:
+            drift = value - self.old_value
+        if self.trace == "true_online":
+            change += drift * (self.traces - step * x)
         if self.offline:
             self.held += change
         else:
             self.weights += change
         self.steps += 1
         if self.gain_step_size is not None:
-            self.gain += self.gain_step_size(self.steps) * error
+            self.gain += self.gain_step_size(self.steps) * (error + drift)
 
     def end_episode(self) -> None:
         """End the trace, and apply what an offline learner held back."""
@@ -123,8 +126,7 @@ class Agent(TDLambda):
     def __init__(self, method: str, epsilon: float, sign: float, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.method, self.epsilon, self.sign = method, epsilon, sign
-        self.old_values: Floats | None = None
-        self.old_best = 0.0
+        self.old_values = np.zeros(self.weights.shape[1])
 
     def step(
         self,
@@ -138,10 +140,8 @@ class Agent(TDLambda):
         next_available: Flags,
     ) -> float:
         """Learn from one step, and return its TD error."""
-        if self.old_values is not None:
-            self.old_value = self.old_values[action]
-            if self.method == "q" and self.old_value != self.old_best:
-                self.end_episode()
+        if self.method == "q" and self.old_values[action] != self.old_value:
+            self.end_episode()
         values = next_x @ self.weights
         best = self.sign * (self.sign * values[next_available]).max()
         following = {
@@ -152,10 +152,9 @@ class Agent(TDLambda):
         error = reward - self.gain - x @ self.weights[:, action]
         error += 0.0 if terminated else self.discount * following
         self.learn_error(np.outer(x, np.arange(len(values)) == action), error)
-        self.old_values, self.old_best = values, best
+        self.old_values, self.old_value = values, following
         if terminated or truncated:
             self.end_episode()
-            self.old_values = None
         return float(error)
 
 

@@ -19,7 +19,7 @@ Discount: TypeAlias = float | Literal["average"]
 
 # In the order of the kernels' `Trace`.
 _TRACES = ("accumulating", "replacing", "true_online")
-_GAIN_STEP = RobbinsMonro(power=0.75)
+_GAIN_STEP = RobbinsMonro(scale=8, offset=7, power=1)
 
 
 class Stream(NamedTuple):

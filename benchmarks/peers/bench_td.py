@@ -1,0 +1,147 @@
+"""TD learning against the textbook loops, compiled by Numba with and without fastmath."""
+
+import functools
+
+import numba
+import numpy as np
+import pytest
+
+from benchmarks.td_workloads import DISCOUNT, LAM, rollout, stream, taxi
+from rlcore import td
+
+contenders = pytest.mark.parametrize("contender", ["rlcore", "Numba", "Numba, fastmath"])
+
+
+@functools.cache
+def compiled(loop, contender):
+    return numba.njit(loop, fastmath="fastmath" in contender)
+
+
+def table_loop(weights, traces, states, rewards, next_states, terminated, truncated, step):
+    for t in range(len(rewards)):
+        following = 0.0 if terminated[t] else weights[next_states[t]]
+        change = step * (rewards[t] + DISCOUNT * following - weights[states[t]])
+        decay = 0.0 if terminated[t] or truncated[t] else DISCOUNT * LAM
+        traces[states[t]] += 1.0
+        for i in range(len(weights)):
+            weights[i] += change * traces[i]
+            traces[i] *= decay
+
+
+def sparse_loop(weights, traces, states, rewards, next_states, terminated, truncated, step):
+    for t in range(len(rewards)):
+        value = following = 0.0
+        for k in range(states.shape[1]):
+            value += weights[states[t, k]]
+            following += weights[next_states[t, k]]
+            traces[states[t, k]] += 1.0
+        change = step * (rewards[t] + (0.0 if terminated[t] else DISCOUNT * following) - value)
+        decay = 0.0 if terminated[t] or truncated[t] else DISCOUNT * LAM
+        for i in range(len(weights)):
+            weights[i] += change * traces[i]
+            traces[i] *= decay
+
+
+def dense_loop(weights, traces, states, rewards, next_states, terminated, truncated, step):
+    for t in range(len(rewards)):
+        value = following = 0.0
+        for i in range(len(weights)):
+            value += weights[i] * states[t, i]
+            following += weights[i] * next_states[t, i]
+        change = step * (rewards[t] + (0.0 if terminated[t] else DISCOUNT * following) - value)
+        decay = 0.0 if terminated[t] or truncated[t] else DISCOUNT * LAM
+        for i in range(len(weights)):
+            trace = traces[i] + states[t, i]
+            weights[i] += change * trace
+            traces[i] = decay * trace
+
+
+@contenders
+@pytest.mark.parametrize(
+    ("kind", "size", "n_steps", "peer_steps", "target"),
+    [
+        ("table", 19, 1_000_000, 1_000_000, 1.5),
+        ("table", 1000, 1_000_000, 100_000, 8),
+        ("table", 100_000, 1_000_000, 2000, 500),
+        ("sparse", 2**20, 100_000, 200, 200),
+        ("dense", 64, 20_000, 20_000, 2),
+        ("dense", 1024, 2000, 2000, 1.5),
+    ],
+)
+def test_td_lambda(race, contender, kind, size, n_steps, peer_steps, target):
+    work, job = stream(kind, size, n_steps), f"TD(λ) step, {kind} of {size:,}"
+    learner = work.learner()
+    if contender == "rlcore":
+        race(job, contender, lambda: learner.learn(*work.columns), steps=n_steps, target=target)
+        return
+    loop = compiled({"table": table_loop, "sparse": sparse_loop, "dense": dense_loop}[kind], contender)
+    (weights, traces), columns = np.zeros((2, size)), work.head(peer_steps)
+    loop(weights, traces, *columns, work.step_size)
+    learner.learn(*columns)
+    np.testing.assert_allclose(learner.weights, weights, atol=1e-10)
+    race(job, contender, lambda: loop(weights, traces, *columns, work.step_size), steps=peer_steps)
+
+
+def q_loop(q, starts, next_states, rewards, ends, n_steps, rng):
+    state = starts[int(rng.random() * len(starts))]
+    for _ in range(n_steps):
+        action, ties = 0, 1
+        if rng.random() < 0.1:
+            action = int(rng.random() * q.shape[1])
+        else:
+            for other in range(1, q.shape[1]):
+                if q[state, other] > q[state, action]:
+                    action, ties = other, 1
+                elif q[state, other] == q[state, action]:
+                    ties += 1
+                    action = other if rng.random() * ties < 1 else action
+        following, ended = next_states[state, action], ends[state, action]
+        best = q[following, 0]
+        for other in range(1, q.shape[1]):
+            best = max(best, q[following, other])
+        target = rewards[state, action] + (0.0 if ended else DISCOUNT * best)
+        q[state, action] += 0.1 * (target - q[state, action])
+        state = starts[int(rng.random() * len(starts))] if ended else following
+
+
+@contenders
+def test_q_learning(race, contender):
+    (mdp, starts, *table), n_steps = taxi(), 2_000_000
+
+    def ours():
+        agent = td.QLearning(td.Tabular(500), 6, discount=DISCOUNT, step_size=0.1, rng=0)
+        td.train(agent, mdp, n_steps, rng=0)
+        return agent.weights
+
+    def theirs():
+        q = np.zeros((500, 6))
+        compiled(q_loop, contender)(q, starts, *table, n_steps, np.random.default_rng(0))
+        return q
+
+    call = ours if contender == "rlcore" else theirs
+    assert call()[starts].max(axis=1).mean() == pytest.approx(6.327464, abs=0.1)
+    race("Q-learning step, Taxi", contender, call, steps=n_steps, target=2)
+
+
+def gae_loop(rewards, values, next_values, terminated, truncated):
+    advantages = np.empty_like(rewards)
+    later = np.zeros(rewards.shape[1], rewards.dtype)
+    zero, discount, decay = np.float32(0), np.float32(DISCOUNT), np.float32(DISCOUNT * LAM)
+    for t in range(len(rewards) - 1, -1, -1):
+        for k in range(rewards.shape[1]):
+            following = zero if terminated[t, k] else next_values[t, k]
+            carried = zero if terminated[t, k] or truncated[t, k] else decay
+            later[k] = rewards[t, k] + discount * following - values[t, k] + carried * later[k]
+            advantages[t, k] = later[k]
+    return advantages
+
+
+@contenders
+def test_gae(race, contender):
+    *arrays, terminated, truncated = columns = rollout((2048, 64))
+    options = {"discount": DISCOUNT, "lam": LAM, "terminated": terminated, "truncated": truncated}
+    call = ours = functools.partial(td.gae, *arrays, **options)
+    if contender != "rlcore":
+        call = functools.partial(compiled(gae_loop, contender), *columns)
+        np.testing.assert_allclose(call(), ours(), atol=1e-4)
+    race("GAE, 2048 × 64 float32", contender, call, target=2)
