@@ -8,11 +8,25 @@ cimport cython
 cimport numpy as cnp
 from cython.parallel cimport prange
 from libc.math cimport fabs, isfinite
-from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint32_t
 
 from rlcore._common._arrays cimport data_of, doubles, empty, ints, longs, zeros
-from rlcore._common._platform cimport flat_double, flat_int, flat_void, prefetch, wide_int
+from rlcore._common._platform cimport flat_double, wide_int
 from rlcore._common._runtime cimport Watch, thread_count
+from rlcore.model._job cimport (
+    BORROW,
+    COPY,
+    DROP_ZEROS,
+    Job,
+    Method,
+    Part,
+    Span,
+    copy_nonzeros,
+    copy_span,
+    count_nonzeros,
+    fetch_row,
+    locate,
+)
 from rlcore.model._rows cimport Rows, rounded_mean
 
 from rlcore._common.memory import require_memory
@@ -26,11 +40,6 @@ cdef enum:
     SAMPLED_ROWS = 32
     LOOK_AHEAD = 6  # rows
 
-cdef enum Method:
-    BORROW
-    COPY
-    DROP_ZEROS
-
 cdef enum Finding:
     INVALID = 1
     HAS_ZEROS = 2
@@ -40,33 +49,6 @@ cdef enum Finding:
     FAILED = INVALID | HAS_ZEROS | NEEDS_RESCALING
 
 cdef double UNIT = 2.0 ** -53
-
-cdef struct Part:
-    const void* values
-    const void* columns
-    const void* offsets
-    const double* rewards
-    const int32_t* landings
-    int64_t n_entries
-    bint single, long_columns, long_offsets
-
-cdef struct Span:
-    const Part* part
-    int64_t start, stop
-
-cdef struct Job:
-    const Part* parts
-    int64_t n_parts, height, width, n_pairs
-    const int64_t* source
-    const int64_t* first_read  # running total of the rows' lengths as given
-    int64_t* first_entry
-    double* probabilities
-    int32_t* columns
-    double* entry_rewards
-    int32_t* landings
-    double* means  # NULL unless expected rewards are to be computed
-    double sign, rounding
-    Method method
 
 ctypedef int64_t (*Task)(const Job* job, int64_t low, int64_t high) noexcept nogil
 
@@ -103,42 +85,6 @@ cdef int describe(Part* part, block, int64_t height, int64_t width) except -1:
     return 0
 
 
-cdef inline flat_void locate(const Job* job, int64_t pair, Span* span) noexcept nogil:
-    """Find where a pair's row lies in the input."""
-    cdef int64_t row = pair if job.source == NULL else job.source[pair]
-    cdef const Part* part = job.parts
-    if job.n_parts > 1:
-        part += row // job.height
-        row %= job.height
-    span.part = part
-    if part.offsets == NULL:
-        span.start, span.stop = row * job.width, (row + 1) * job.width
-    elif part.long_offsets:
-        span.start, span.stop = (<int64_t*>part.offsets)[row], (<int64_t*>part.offsets)[row + 1]
-    else:
-        span.start, span.stop = (<int32_t*>part.offsets)[row], (<int32_t*>part.offsets)[row + 1]
-
-
-cdef inline flat_double value_at(const Part* part, int64_t entry) noexcept nogil:
-    return (<float*>part.values)[entry] if part.single else (<double*>part.values)[entry]
-
-
-cdef inline flat_int column_at(const Part* part, int64_t entry) noexcept nogil:
-    """A column that is too large for int32 comes out negative, so that it is still refused."""
-    if not part.long_columns:
-        return (<int32_t*>part.columns)[entry]
-    cdef int64_t column = (<int64_t*>part.columns)[entry]
-    return -1 if <uint64_t>column >> 31 else column
-
-
-cdef inline flat_int count_nonzeros(const Span* span) noexcept nogil:
-    cdef Part part = span.part[0]
-    cdef int64_t entry, count = 0
-    for entry in range(span.start, span.stop):
-        count += value_at(&part, entry) != 0
-    return count
-
-
 cdef wide_int count_rows(const Job* job, int64_t low, int64_t high) noexcept nogil:
     cdef Span span
     cdef int64_t pair
@@ -146,35 +92,6 @@ cdef wide_int count_rows(const Job* job, int64_t low, int64_t high) noexcept nog
         locate(job, pair, &span)
         job.first_entry[pair + 1] = count_nonzeros(&span)
     return 0
-
-
-cdef inline flat_void copy_span(const Job* job, const Span* span, int64_t to) noexcept nogil:
-    cdef Part part = span.part[0]
-    cdef int64_t i, start = span.start, n = span.stop - span.start
-    for i in range(n):
-        job.probabilities[to + i] = value_at(&part, start + i)
-    if part.columns != NULL:
-        for i in range(n):
-            job.columns[to + i] = column_at(&part, start + i)
-    if part.rewards != NULL:
-        for i in range(n):
-            job.entry_rewards[to + i] = part.rewards[start + i]
-    if part.landings != NULL:
-        for i in range(n):
-            job.landings[to + i] = part.landings[start + i]
-
-
-cdef inline flat_void fetch_row(const Job* job, int64_t pair) noexcept nogil:
-    """Ask for the start of a row that the processor cannot foresee."""
-    cdef Span span
-    locate(job, pair, &span)
-    cdef const Part* part = span.part
-    cdef int64_t entry = span.start
-    while entry < min(span.stop + 7, span.start + 32):
-        prefetch(<char*>part.values + entry * (4 if part.single else 8))
-        if part.columns != NULL:
-            prefetch(<char*>part.columns + entry * (8 if part.long_columns else 4))
-        entry += 8
 
 
 cdef wide_int copy_rows(const Job* job, int64_t low, int64_t high) noexcept nogil:
@@ -193,28 +110,6 @@ cdef wide_int copy_rows(const Job* job, int64_t low, int64_t high) noexcept nogi
             run, first = span, pair
     copy_span(job, &run, job.first_entry[first])
     return 0
-
-
-cdef void copy_nonzeros(const Job* job, int64_t pair) noexcept nogil:
-    cdef Span span
-    locate(job, pair, &span)
-    cdef Part part = span.part[0]
-    cdef int64_t entry, to = job.first_entry[pair], stop = job.first_entry[pair + 1]
-    # First note the places of the non-zeros, which needs no branch on the data.
-    for entry in range(span.start, span.stop):
-        if to == stop:
-            break
-        job.columns[to] = entry - span.start
-        to += value_at(&part, entry) != 0
-    for to in range(job.first_entry[pair], to):
-        entry = span.start + job.columns[to]
-        job.probabilities[to] = value_at(&part, entry)
-        if part.columns != NULL:
-            job.columns[to] = column_at(&part, entry)
-        if part.rewards != NULL:
-            job.entry_rewards[to] = part.rewards[entry]
-        if part.landings != NULL:
-            job.landings[to] = part.landings[entry]
 
 
 cdef wide_int check_entries(const Job* job, int64_t low, int64_t high) noexcept nogil:
@@ -240,7 +135,7 @@ cdef wide_int check_entries(const Job* job, int64_t low, int64_t high) noexcept 
     return (INVALID if widest >= job.width else 0) | (UNORDERED if falls else 0)
 
 
-cdef inline flat_double row_sum(const double* row, int64_t n) noexcept nogil:
+cdef inline flat_double row_sum(const double* row, int64_t n, bint squared) noexcept nogil:
     cdef double lanes[8]
     cdef double total = 0
     cdef int64_t i = 0, lane
@@ -249,12 +144,12 @@ cdef inline flat_double row_sum(const double* row, int64_t n) noexcept nogil:
             lanes[lane] = 0
         while i + 8 <= n:
             for lane in range(8):
-                lanes[lane] += row[i + lane]
+                lanes[lane] += row[i + lane] * (row[i + lane] if squared else 1)
             i += 8
         for lane in range(4):
             total += lanes[lane] + lanes[lane + 4]
     for i in range(i, n):
-        total += row[i]
+        total += row[i] * (row[i] if squared else 1)
     return total
 
 
@@ -265,7 +160,9 @@ cdef wide_int normalise_rows(const Job* job, int64_t low, int64_t high) noexcept
     for pair in range(low, high):
         row = job.probabilities + job.first_entry[pair]
         n = job.first_entry[pair + 1] - job.first_entry[pair]
-        total = row_sum(row, n)
+        total = row_sum(row, n, False)
+        if job.squares != NULL:
+            job.squares[pair] = row_sum(row, n, True) / (total * total)
         miss = fabs(total - 1)
         # Summing errs by under n units, so such a row already keeps the promise of Rows.
         if miss <= (n + 2) * UNIT:
@@ -393,6 +290,7 @@ cdef class Packer:
     cdef Job job
     cdef int64_t longest_row
     cdef object parts, first_read, first_entry, probabilities, columns, entry_rewards, landings
+    cdef object squares
 
     cdef int measure(self) except -1:
         """Lay the rows out at their given lengths, checking the offsets of sparse input."""
@@ -448,7 +346,18 @@ cdef class Packer:
         job.method, job.probabilities = method, doubles(self.probabilities, size)
         job.columns, job.landings = ints(self.columns, size), ints(self.landings, size)
         job.entry_rewards = doubles(self.entry_rewards, size)
+        self.squares = None if sparse else empty(job.n_pairs, cnp.NPY_FLOAT64)
+        job.squares = doubles(self.squares, job.n_pairs)
         return run(job, store_rows)
+
+    cdef double concentration(self) noexcept:
+        if self.job.squares == NULL:
+            return 1
+        cdef int64_t pair
+        cdef double largest = 0
+        for pair in range(self.job.n_pairs):
+            largest = max(largest, self.job.squares[pair])
+        return largest
 
     cdef int64_t store_cheaply(self, block, bint borrow) except -1:
         """Try each method in order of cost, until one leaves the rows in final form."""
@@ -500,6 +409,7 @@ def pack(matrix, pairs, bint minimize, bint borrow):
         frozen(actions),
         packer.longest_row,
         not found & UNORDERED,
+        packer.concentration(),
     )
     entry_rewards = packer.entry_rewards if found & VARIED_REWARDS else None
     return rows, frozen(entry_rewards), frozen(packer.landings)

@@ -13,6 +13,7 @@ cdef struct Model:
     const int32_t* actions
     int64_t longest_row
     bint ascending
+    double concentration
 
 
 @cython.final

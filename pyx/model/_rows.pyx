@@ -34,6 +34,8 @@ cdef class Rows:
         The most entries in a row.
     ascending : bool
         True only if the columns of every row rise strictly.
+    concentration : float
+        No row's squared probabilities sum to more, up to rounding. 1 unless the rows are dense.
     """
 
     def __cinit__(
@@ -46,6 +48,7 @@ cdef class Rows:
         actions,
         int64_t longest_row,
         bint ascending,
+        double concentration=1.0,
     ):
         cdef Model* model = &self.model
         model.n_states, model.n_pairs = len(first_pair) - 1, len(rewards)
@@ -57,6 +60,7 @@ cdef class Rows:
         model.rewards = doubles(rewards, model.n_pairs)
         model.actions = ints(actions, model.n_pairs)
         model.longest_row, model.ascending = longest_row, ascending
+        model.concentration = concentration
         self.first_pair, self.first_entry, self.columns = first_pair, first_entry, columns
         self.probabilities, self.rewards, self.actions = probabilities, rewards, actions
 
@@ -75,3 +79,7 @@ cdef class Rows:
     @property
     def ascending(self):
         return self.model.ascending
+
+    @property
+    def concentration(self):
+        return self.model.concentration

@@ -17,6 +17,7 @@ class Rows:
     n_pairs: int
     longest_row: int
     ascending: bool
+    concentration: float
     def __new__(
         cls,
         first_pair: Integers,
@@ -27,4 +28,5 @@ class Rows:
         actions: NDArray[np.int32] | None,
         longest_row: int,
         ascending: bool,
+        concentration: float = 1.0,
     ) -> Self: ...

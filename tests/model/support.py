@@ -73,7 +73,10 @@ def assert_invariants(mdp):
     assert (abs(sums - 1) <= (lengths + 1) * 2.0**-52).all()
     if rows.columns is None:
         assert (lengths == rows.n_states).all()
+        squares = np.add.reduceat(rows.probabilities**2, rows.first_entry[:-1])
+        assert abs(rows.concentration / squares.max() - 1) < 1e-12
     else:
+        assert rows.concentration == 1
         assert 0 <= rows.columns.min() <= rows.columns.max() < rows.n_states
         keys = np.repeat(np.arange(len(lengths)), lengths) * rows.n_states + rows.columns
         assert not rows.ascending or (np.diff(keys) > 0).all()

@@ -1,0 +1,125 @@
+# What `_pack` works on, and how it reads a row of input in any of its forms.
+from libc.stdint cimport int32_t, int64_t, uint64_t
+
+from rlcore._common._platform cimport flat_double, flat_int, flat_void, prefetch
+
+
+cdef enum Method:
+    BORROW
+    COPY
+    DROP_ZEROS
+
+cdef struct Part:
+    const void* values
+    const void* columns
+    const void* offsets
+    const double* rewards
+    const int32_t* landings
+    int64_t n_entries
+    bint single, long_columns, long_offsets
+
+cdef struct Span:
+    const Part* part
+    int64_t start, stop
+
+cdef struct Job:
+    const Part* parts
+    int64_t n_parts, height, width, n_pairs
+    const int64_t* source
+    const int64_t* first_read  # running total of the rows' lengths as given
+    int64_t* first_entry
+    double* probabilities
+    int32_t* columns
+    double* entry_rewards
+    int32_t* landings
+    double* means  # NULL unless expected rewards are to be computed
+    double* squares  # each dense row's sum of squares; NULL for sparse rows
+    double sign, rounding
+    Method method
+
+
+cdef inline flat_void locate(const Job* job, int64_t pair, Span* span) noexcept nogil:
+    """Find where a pair's row lies in the input."""
+    cdef int64_t row = pair if job.source == NULL else job.source[pair]
+    cdef const Part* part = job.parts
+    if job.n_parts > 1:
+        part += row // job.height
+        row %= job.height
+    span.part = part
+    if part.offsets == NULL:
+        span.start, span.stop = row * job.width, (row + 1) * job.width
+    elif part.long_offsets:
+        span.start, span.stop = (<int64_t*>part.offsets)[row], (<int64_t*>part.offsets)[row + 1]
+    else:
+        span.start, span.stop = (<int32_t*>part.offsets)[row], (<int32_t*>part.offsets)[row + 1]
+
+
+cdef inline flat_double value_at(const Part* part, int64_t entry) noexcept nogil:
+    return (<float*>part.values)[entry] if part.single else (<double*>part.values)[entry]
+
+
+cdef inline flat_int column_at(const Part* part, int64_t entry) noexcept nogil:
+    """A column that is too large for int32 comes out negative, so that it is still refused."""
+    if not part.long_columns:
+        return (<int32_t*>part.columns)[entry]
+    cdef int64_t column = (<int64_t*>part.columns)[entry]
+    return -1 if <uint64_t>column >> 31 else column
+
+
+cdef inline flat_int count_nonzeros(const Span* span) noexcept nogil:
+    cdef Part part = span.part[0]
+    cdef int64_t entry, count = 0
+    for entry in range(span.start, span.stop):
+        count += value_at(&part, entry) != 0
+    return count
+
+
+cdef inline flat_void copy_span(const Job* job, const Span* span, int64_t to) noexcept nogil:
+    cdef Part part = span.part[0]
+    cdef int64_t i, start = span.start, n = span.stop - span.start
+    for i in range(n):
+        job.probabilities[to + i] = value_at(&part, start + i)
+    if part.columns != NULL:
+        for i in range(n):
+            job.columns[to + i] = column_at(&part, start + i)
+    if part.rewards != NULL:
+        for i in range(n):
+            job.entry_rewards[to + i] = part.rewards[start + i]
+    if part.landings != NULL:
+        for i in range(n):
+            job.landings[to + i] = part.landings[start + i]
+
+
+cdef inline flat_void fetch_row(const Job* job, int64_t pair) noexcept nogil:
+    """Ask for the start of a row that the processor cannot foresee."""
+    cdef Span span
+    locate(job, pair, &span)
+    cdef const Part* part = span.part
+    cdef int64_t entry = span.start
+    while entry < min(span.stop + 7, span.start + 32):
+        prefetch(<char*>part.values + entry * (4 if part.single else 8))
+        if part.columns != NULL:
+            prefetch(<char*>part.columns + entry * (8 if part.long_columns else 4))
+        entry += 8
+
+
+cdef inline void copy_nonzeros(const Job* job, int64_t pair) noexcept nogil:
+    cdef Span span
+    locate(job, pair, &span)
+    cdef Part part = span.part[0]
+    cdef int64_t entry, to = job.first_entry[pair], stop = job.first_entry[pair + 1]
+    # First note the places of the non-zeros, which needs no branch on the data.
+    for entry in range(span.start, span.stop):
+        if to == stop:
+            break
+        job.columns[to] = entry - span.start
+        to += value_at(&part, entry) != 0
+    for to in range(job.first_entry[pair], to):
+        entry = span.start + job.columns[to]
+        job.probabilities[to] = value_at(&part, entry)
+        if part.columns != NULL:
+            job.columns[to] = column_at(&part, entry)
+        if part.rewards != NULL:
+            job.entry_rewards[to] = part.rewards[entry]
+        if part.landings != NULL:
+            job.landings[to] = part.landings[entry]
