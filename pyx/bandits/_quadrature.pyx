@@ -132,7 +132,7 @@ cdef wide_void absorb(Curve* curve, bint gaussian, Panel* panel) noexcept nogil:
     cdef double density[NODES]
     cdef double a = curve.posterior.a, b = curve.posterior.b, width = panel.width
     cdef double below[NODES]
-    cdef double mass = 0
+    cdef double mass = 0, tail = curve.tail, above
     cdef int i, j
     cdef int64_t power = curve.arms
     if gaussian:
@@ -142,13 +142,14 @@ cdef wide_void absorb(Curve* curve, bint gaussian, Panel* panel) noexcept nogil:
         for i in range(NODES):
             density[i] = a * panel.falling[i] + b * panel.rising[i]
     for i in range(NODES):
-        density[i], below[i] = quick_exp(curve.constant - density[i]), 0
+        density[i] = quick_exp(curve.constant - density[i])
     for j in range(NODES):
         mass += WEIGHTS[j] * density[j]
-        for i in range(NODES):
-            below[i] += PARTIAL[j][i] * density[j]
     for i in range(NODES):
-        below[i] = max(1 - curve.tail - width * below[i], 1e-30)
+        above = 0
+        for j in range(NODES):
+            above += PARTIAL[j][i] * density[j]
+        below[i] = max(1 - tail - width * above, 1e-30)
         curve.ratios[i] = density[i] / below[i]
     curve.tail += width * mass
     while power:

@@ -8,7 +8,7 @@ cdef enum:
 
 @cython.final
 cdef class Roster:
-    cdef int64_t size
+    cdef int64_t size, others  # `others` counts the labels that are not integers
     cdef list labels
     cdef dict places, removed
     cdef bint shuffled
@@ -20,6 +20,7 @@ cdef class Roster:
     cdef int64_t gather(self, object available, int64_t** among) except -1
     cdef int append(self, object label) except -1
     cdef int remove(self, int64_t place) except -1
+    cdef bint has_label(self, bint flag) except -1
     cdef int spell_out(self) except -1
     cdef object labels_at(self, object places)
     cpdef object order(self)

@@ -66,6 +66,13 @@ cdef int64_t list_places(
     return count
 
 
+cdef inline bint is_int64(object label) except -1:
+    cdef int overflow = 1
+    if type(label) is int:
+        PyLong_AsLongLongAndOverflow(label, &overflow)
+    return not overflow
+
+
 cdef bint looks_like_flags(object labels) except -1:
     distinct = set(labels)
     return len(distinct) < len(labels) and distinct <= {0, 1}
@@ -88,6 +95,7 @@ cdef class Roster:
             self.places = {}
             for place in range(self.size) if order is None else order.tolist():
                 self.places[self.labels[place]] = place
+                self.others += not is_int64(self.labels[place])
             if len(self.places) < self.size:
                 twice = Counter(arms).most_common(1)[0][0]
                 raise ValueError(f"arms names {twice!r} more than once")
@@ -169,6 +177,10 @@ cdef class Roster:
             self.chosen = empty(2 * self.size + 1, cnp.NPY_INT64)
         among[0] = <int64_t*>cnp.PyArray_DATA(self.chosen)
         if isinstance(available, cnp.ndarray) and cnp.PyArray_ISBOOL(available):
+            if self.has_label(True) or self.has_label(False):
+                raise ValueError(
+                    "available holds booleans, which could be arms or flags; give arms as a set"
+                )
             if size != self.size:
                 raise ValueError(f"available has {size} flags, but there are {self.size} arms")
             if self.shuffled:
@@ -190,6 +202,12 @@ cdef class Roster:
             raise ValueError("available must hold at least one of the policy's present arms")
         return count
 
+    cdef bint has_label(self, bint flag) except -1:
+        """Whether True, or False, is a label itself; 1 and 0 only equal them."""
+        return self.labels is not None and flag in self.places and (
+            type(self.labels[self.places[flag]]) is bool
+        )
+
     cdef int spell_out(self) except -1:
         if self.labels is None:
             labels = list(range(self.size))
@@ -202,6 +220,7 @@ cdef class Roster:
             self.places[label] = self.size
             self.labels.append(label)
             self.removed.pop(label, None)
+            self.others += not is_int64(label)
         self.size += 1
         self.cached_order = None
         return 0
@@ -211,6 +230,7 @@ cdef class Roster:
         label = self.labels[place]
         self.removed[label] = None
         del self.places[label]
+        self.others -= not is_int64(label)
         last = self.labels.pop()
         self.size -= 1
         if place < self.size:
@@ -219,9 +239,10 @@ cdef class Roster:
         return 0
 
     cdef object labels_at(self, object places):
-        """An array of labels: of integers if the arms are numbered, and else of objects."""
+        """An array of labels: of integers if every label is one, and else of objects."""
         cdef int64_t i, size = len(places)
         cdef const int64_t* place = longs(places, size)
         if self.labels is None:
             return places
-        return np.fromiter([self.labels[place[i]] for i in range(size)], object, size)
+        labels = [self.labels[place[i]] for i in range(size)]
+        return np.fromiter(labels, object if self.others else np.int64, size)

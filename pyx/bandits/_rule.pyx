@@ -15,6 +15,7 @@ import numpy as np
 
 cnp.import_array()
 
+MAX_ARMS = 2**30
 RECORD = np.dtype([("count", "i8"), ("total", "f8"), ("pending", "i8"), ("loss", "f8")])
 
 
@@ -22,6 +23,8 @@ cdef class Rule:
     """A subclass's `__cinit__` takes the same arguments, and allocates for `capacity` arms."""
 
     def __cinit__(self, int64_t n_arms, *parameters):
+        if not 0 <= n_arms <= MAX_ARMS:
+            raise ValueError(f"a policy can have up to {MAX_ARMS:,} arms, not {n_arms:,}")
         self.parameters, self.blocks = parameters, []
         self.books.n_arms, self.stale, self.dirty = n_arms, -1, True
         self.books.stream.a = 1

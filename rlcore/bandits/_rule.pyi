@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 
 from rlcore._common.checks import Integers, Seed
 
+MAX_ARMS: int
 RECORD: np.dtype[np.void]
 
 class Rule:

@@ -14,7 +14,6 @@ from rlcore.model.labels import aligned, is_pandas
 Arms: TypeAlias = int | Iterable[Hashable]
 Range: TypeAlias = tuple[float, float]
 
-MAX_ARMS = 2**30
 # No sum of rewards of this size overflows, and no square of one.
 MAX_REWARD = 1e100
 _FLAGS = (bool, np.bool_)
@@ -64,7 +63,7 @@ def read_arms(arms: Any) -> int | list[Hashable]:
     if isinstance(arms, Number) or (isinstance(arms, np.ndarray) and arms.ndim == 0):
         count = checks.integer("arms", arms, 1)
         require_room(count)
-        return checks.integer("arms", count, 1, MAX_ARMS)
+        return count
     if isinstance(arms, range):
         require_room(len(arms))
     if isinstance(arms, set | frozenset):

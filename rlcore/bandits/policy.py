@@ -115,7 +115,7 @@ class Policy(Storable, Server):
         return pd.DataFrame(columns, index=as_index(arms, "arm"), copy=False)
 
     def select_many(self, n: int, available: Any = None, *, progress: bool = True) -> NDArray[Any]:
-        """The arms of ``n`` calls of `select`: integers if numbered, and else objects.
+        """The arms of ``n`` calls of `select`: integers if every label is one, else objects.
 
         An arm can come more than once. Ctrl-C leaves none of the selects pending.
 

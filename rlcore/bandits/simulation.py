@@ -12,10 +12,11 @@ from rlcore._common.checks import Floats, Integers, Seed
 from rlcore._common.memory import require_memory
 from rlcore.bandits import jobs
 from rlcore.bandits._lanes import Kind, seed_key
+from rlcore.bandits._rule import MAX_ARMS
 from rlcore.bandits._server import Server
 from rlcore.bandits.arms import Gaussian, RewardTable, Source, World
 from rlcore.bandits.guests import Adversary, Player
-from rlcore.bandits.inputs import MAX_ARMS, MAX_REWARD, Range, require_room
+from rlcore.bandits.inputs import MAX_REWARD, Range, require_room
 from rlcore.bandits.policy import Policy
 
 if TYPE_CHECKING:
@@ -141,7 +142,7 @@ def simulate(
     threads = job.threads(range(runs)) if executor is None else 1
     require_memory(f"the results of {runs:,} runs", 8 * runs * (2 * len(checkpoints) + n_arms))
     require_memory(f"a delay of {delay:,}", 24 * threads * min(delay, horizon))
-    require_room(n_arms, threads)
+    require_room(n_arms, threads + 1)
     if executor is None:
         regret, earned, pulls = jobs.play(job, range(runs), threads, progress)
     else:

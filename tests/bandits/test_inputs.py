@@ -80,6 +80,21 @@ def test_zeros_and_ones_are_not_taken_for_a_mask_or_for_arms(arms):
         UCB(arms).select([0, 0, 1, 1])
 
 
+def test_boolean_labels_are_not_taken_for_a_mask():
+    policy = UCB([False, True])
+    with pytest.raises(ValueError, match="could be arms or flags"):
+        policy.select([False, True])
+    assert policy.probabilities({False, True}).tolist() == [0.5, 0.5]
+
+
+def test_a_batch_of_integer_labels_can_index_an_array():
+    policy = UCB(3)
+    policy.add_arm(2**70)
+    assert policy.select_many(1).dtype == object
+    policy.remove_arm(2**70)
+    assert policy.select_many(1).dtype == np.int64
+
+
 def test_dates_as_labels():
     days = pd.date_range("2024-01-01", periods=3)
     policy = UCB(days)
