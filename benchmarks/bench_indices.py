@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from rlcore import indices
+from rlcore import bandits, indices
 from rlcore.reference import indices as reference
 
 both = pytest.mark.parametrize("contender", ["rlcore", "NumPy"])
@@ -88,3 +88,27 @@ def test_bayes_optimal_action(race, size):
     successes, failures = np.random.default_rng(0).integers(50, size=(2, size, 2))
     job = f"BayesOptimal.action, {size:,} states"
     race(job, "rlcore", lambda: best.action(successes, failures), steps=size)
+
+
+@both
+@pytest.mark.parametrize("n_arms", [10, 10_000])
+def test_gittins_policy(race, n_arms, contender):
+    """The twin looks its indices up in a table that is ready before the clock starts."""
+    rng, horizon, edge = np.random.default_rng(0), 30_000, 200
+    means, job = rng.random(n_arms), f"bandits.Gittins in simulate, {n_arms:,} arms"
+    if contender == "rlcore":
+        policy, arms = bandits.Gittins(n_arms, discount=0.99), bandits.Bernoulli(means)
+        race(job, contender, lambda: bandits.simulate(policy, arms, horizon, rng=0), steps=horizon)
+        return
+    table = indices.gittins_bernoulli(*np.mgrid[1 : edge + 1, 1 : edge + 1], 0.99)
+
+    def play():
+        scores, counts = np.full(n_arms, np.inf), [[0, 0] for _ in means]
+        for draw in rng.random(horizon).tolist():
+            arm = scores.argmax()
+            counts[arm][int(draw >= means[arm])] += 1
+            wins, losses = counts[arm]
+            inside = max(wins, losses) < edge
+            scores[arm] = table[wins, losses] if inside else (wins + 1) / (wins + losses + 2)
+
+    race(job, contender, play, steps=horizon)

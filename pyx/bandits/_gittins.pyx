@@ -1,8 +1,10 @@
 """The Gittins policy for Beta posteriors.
 
-An index takes microseconds to compute, so two things avoid that. Indices are remembered. And
-the arm that was played last stands in the tournament at its mean, which is a lower bound: as
-long as that is enough to win outright, its index cannot change the choice.
+An index takes tens of microseconds, so an arm stands in the tournament at a bound for as long as
+that cannot change the choice. The arm that was played last stands at its mean, a lower bound.
+Any other stands at an upper bound until it reaches the top: the index of a slightly better
+posterior, from a coarse grid whose indices are soon all remembered. The last bit of a standing
+is set in an upper bound and in nothing else, so that one never ties with a true index.
 """
 
 from libc.stdint cimport int64_t, uint64_t
@@ -15,6 +17,7 @@ from rlcore.indices._beta cimport beta_index, work_size
 
 cdef enum:
     SLOT_BITS = 18
+    DROPPED_BITS = 47  # of 52, which leaves a grid with steps of 3% or less
 
 cdef double TOL = 1e-6
 
@@ -32,6 +35,17 @@ cdef inline uint64_t bits_of(double value) noexcept nogil:
     return bits
 
 
+cdef inline double value_of(uint64_t bits) noexcept nogil:
+    cdef double value
+    memcpy(&value, &bits, 8)
+    return value
+
+
+cdef inline double coarsened(double value, bint upward) noexcept nogil:
+    cdef uint64_t dropped = (<uint64_t>1 << DROPPED_BITS) - 1
+    return value_of((bits_of(value) + upward * dropped) & ~dropped)
+
+
 cdef inline uint64_t mixed(uint64_t word, uint64_t multiplier) noexcept nogil:
     for _ in range(2):
         word = (word * multiplier) ^ high_product(word, multiplier)
@@ -45,19 +59,17 @@ cdef inline uint64_t digest(double a, double b, double discount, uint64_t key) n
 cdef double remembered_index(double a, double b, double discount, double* work) noexcept nogil:
     cdef Slot* slot = &memo[digest(a, b, discount, 0x9E3779B97F4A7C15ULL) >> (64 - SLOT_BITS)]
     cdef uint64_t bits = slot.index, tag = digest(a, b, discount, 0xD1B54A32D192ED03ULL)
-    cdef double index
-    if slot.check == tag ^ bits:
-        memcpy(&index, &bits, 8)
-    else:
-        index = beta_index(a, b, discount, TOL, work)
-        slot.index, slot.check = bits_of(index), tag ^ bits_of(index)
-    return index
+    if slot.check != tag ^ bits:
+        bits = bits_of(beta_index(a, b, discount, TOL, work))
+        slot.index, slot.check = bits, tag ^ bits
+    return value_of(bits)
 
 
 cdef class GittinsRule(LineRule):
     cdef double discount, prior_a, prior_b
     cdef double* work
     cdef int64_t bounded  # the one arm that may stand at its mean, or -1
+    cdef bint exact
 
     def __cinit__(self, n_arms, double discount, prior):
         self.discount, (self.prior_a, self.prior_b) = discount, prior
@@ -72,24 +84,41 @@ cdef class GittinsRule(LineRule):
         # reward it counts as a failure, as in the other index policies.
         cdef double narrowing = 1 + record.pending / (a + b)
         a, b = (a * narrowing, b * narrowing) if record.count else (a, b + record.pending)
+        cdef double index
         if arm == self.bounded:
-            return a / (a + b)
-        return remembered_index(a, b, self.discount, self.work)
+            index = a / (a + b)
+        elif self.exact:
+            index = remembered_index(a, b, self.discount, self.work)
+        else:
+            a, b = coarsened(a, True), coarsened(b, False)
+            return value_of(bits_of(remembered_index(a, b, self.discount, self.work) + TOL) | 1)
+        return value_of(bits_of(index) >> 1 << 1)
+
+    cdef void pin(self, int64_t arm) noexcept nogil:
+        """Replace an arm's bound by its index."""
+        self.exact = True
+        self.revise(arm)
+        self.exact = False
 
     cdef bint holds_lead(self, const int64_t* among, int64_t size) noexcept nogil:
-        """Whether the bounded arm wins outright. If not, it gets its index back."""
-        cdef int64_t arm = self.bounded
+        """Whether the bounded arm wins outright. If not, the leaders now stand at their indices."""
+        cdef int64_t i, ties, arm
         self.settle()
-        if arm < 0:
-            return False
-        if among == NULL:
-            if self.nodes[1].arm == arm and self.nodes[1].ties == 1:
+        while True:
+            if among == NULL:
+                ties, self.tied[0] = self.nodes[1].ties, self.nodes[1].arm
+            else:
+                ties = self.leaders(among, size)
+            if ties == 1 and self.tied[0] == self.bounded:
                 return True
-        elif self.leaders(among, size) == 1 and self.tied[0] == arm:
-            return True
-        self.bounded = -1
-        self.revise(arm)
-        return False
+            if bits_of(self.intercepts[self.tied[0]]) & 1:
+                for i in range(1 if among == NULL else ties):
+                    self.pin(self.tied[i])
+            elif self.bounded >= 0:
+                arm, self.bounded = self.bounded, -1
+                self.pin(arm)
+            else:
+                return False
 
     cdef int64_t choose(self) noexcept nogil:
         self.probability = 1

@@ -35,6 +35,16 @@ def test_every_choice_has_the_largest_index(n_arms, discount, prior, delay, frac
             policy.update(waiting.pop(0), reward if fractional else reward > 0.3)
 
 
+def test_close_rivals_from_a_long_history():
+    rng, policy = np.random.default_rng(0), bandits.Gittins(300, discount=0.9, rng=0)
+    policy.update_many(rng.integers(300, size=60_000), rng.uniform(0.45, 0.55, 60_000))
+    for _ in range(20):
+        scores, arm = posterior_indices(policy), policy.select()
+        assert scores[arm] >= scores.max() - 2e-6
+        policy.update(arm, 0.4)
+        policy.remove_arm(policy.arms[-1])
+
+
 def test_a_copy_that_has_computed_nothing_makes_the_same_choices():
     policy, rng = bandits.Gittins(5, discount=0.9, rng=0), np.random.default_rng(0)
     for step in range(300):
