@@ -65,6 +65,47 @@ def test_simulate(race, who, name, n_arms):
     )
 
 
+def spite(history):
+    return np.arange(10) != history.last_arm
+
+
+@contenders
+@pytest.mark.parametrize("kind", ["Gaussian", "Beta", "RewardTable", "adversary"])
+def test_simulate_on_other_arms(race, who, kind):
+    rng, steps, a = np.random.default_rng(0), 5000, np.arange(1.0, 11)
+    table, history = rng.random((steps, 10)), bandits.History(0, None, np.zeros(10), rng)
+    arms, pay = {
+        "Gaussian": (bandits.Gaussian(a / 10), lambda t, arm: rng.normal(a[arm] / 10)),
+        "Beta": (bandits.Beta(a, 5), lambda t, arm: rng.beta(a[arm], 5)),
+        "RewardTable": (bandits.RewardTable(table), table.item),
+        "adversary": (spite, lambda t, arm: float(spite(history)[arm])),
+    }[kind]
+
+    def plain():
+        policy = reference.UCB(10)
+        for t in range(steps):
+            arm = policy.select()
+            policy.update(arm, pay(t, arm))
+            history.last_arm = arm
+
+    def ours():
+        bandits.simulate(bandits.UCB(10, reward_range=None), arms, steps, rng=0)
+
+    race(f"UCB in simulate, {kind}", who, ours if who == "rlcore" else plain, steps=steps)
+
+
+@contenders
+def test_simulate_a_python_policy(race, who):
+    means, steps = history(10)[0], 5000
+
+    def run():
+        if who == "rlcore":
+            return bandits.simulate(reference.UCB(10), bandits.Bernoulli(means), steps, rng=0)
+        return reference.simulate(reference.UCB(10), means, steps, 0)
+
+    race("a user's own policy in simulate", who, run, steps=steps)
+
+
 @contenders
 @pytest.mark.parametrize(("n_arms", "target"), [(10, 10), (100_000, 100)])
 def test_select_and_update(race, who, n_arms, target):

@@ -5,7 +5,7 @@ most every loss. Let u = gap / (loss - x0), which lies in (0, 1], and x = x0 + s
 
     Σ u^2 / (1 - shift u)^2  =  Σ_k (k + 1) shift^k Σ u^(k + 2)  =  gap^2 / t.
 
-So a few sums of powers of u give the shift, to 1e-9, and an arm that is drawn in proportion to
+So a few sums of powers of u give the shift, to 1e-8, and an arm that is drawn in proportion to
 u^2 needs only a mild rejection step. When the shift grows too large, the anchor moves.
 """
 

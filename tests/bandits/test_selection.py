@@ -119,6 +119,16 @@ def test_importance_weighted_probabilities_match_the_formula(name, n_arms):
     np.testing.assert_allclose(policy.probabilities(), plain.probabilities(), rtol=1e-8)
 
 
+@pytest.mark.parametrize(("arm", "reward", "count"), [(0, 1, 200), (0, 0, 1)])
+def test_tsallis_draws_are_exact_between_moves_of_its_anchor(arm, reward, count):
+    policy, plain = bandits.TsallisINF(2, rng=0), reference.TsallisINF(2)
+    for arms, rewards in [([1] * 10_000, [0.985] * 10_000), ([arm] * count, [reward] * count)]:
+        for each in (policy, plain):
+            each.update_many(np.array(arms), np.array(rewards), np.ones(len(arms)))
+        policy.select()
+    assert_drawn_from(np.bincount(policy.select_many(4_000_000)), plain.probabilities())
+
+
 def test_exp3_without_a_horizon_lowers_its_rate():
     policy = bandits.EXP3(2)
     policy.update(0, 0.0, 0.1)
