@@ -43,7 +43,7 @@ def serve(policy, means, draws):
 def steps_for(who, name, n_arms):
     """Enough steps to time, and few enough to wait for."""
     if who == "rlcore":
-        return min(HORIZON, 10**8 // n_arms) if name == "TsallisINF" else HORIZON // 2
+        return HORIZON // 2
     work = 10**7 if name in ("UCB", "EpsilonGreedy", "EXP3") else 10**5
     return min(200 if name == "KLUCB" else 3000, max(work // n_arms, 1))
 
