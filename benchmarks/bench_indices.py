@@ -86,7 +86,7 @@ def test_bayes_optimal(race, horizon, contender):
 def test_bayes_optimal_action(race, size):
     best = indices.bayes_optimal(200, policy=True)
     successes, failures = np.random.default_rng(0).integers(50, size=(2, size, 2))
-    job = f"BayesOptimal.action, {size:,} states"
+    job = f"BayesOptimal.action, in batches of {size:,}"
     race(job, "rlcore", lambda: best.action(successes, failures), steps=size)
 
 

@@ -118,14 +118,15 @@ cdef class Elimination:
     cdef readonly int64_t culprit
 
     def __init__(self, matrix, rewards, times, states, indices, int passive, double price):
-        cdef int64_t n = len(rewards), size = min(n, <int64_t>BLOCK) * n
-        if not 0 <= passive <= n or not 0 <= states.min() <= states.max() < len(indices):
-            raise ValueError("the states do not fit the indices")
+        cdef int64_t i, n = len(rewards), size = min(n, <int64_t>BLOCK) * n
         panels = empty(2 * size, cnp.NPY_FLOAT64)
         self.arrays = matrix, rewards, times, states, indices, panels
         self.matrix, self.states = doubles(matrix, n * n), longs(states, n)
         self.rewards, self.times = doubles(rewards, n), doubles(times, n)
         self.indices = doubles(indices, len(indices))
+        for i in range(n):
+            if not (0 <= passive <= n and 0 <= self.states[i] < len(indices)):
+                raise ValueError("the states do not fit the indices")
         self.lower = doubles(panels, 2 * size)
         self.upper = self.lower + size
         self.n, self.passive, self.price, self.peak = n, passive, price, 1

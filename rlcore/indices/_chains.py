@@ -62,6 +62,6 @@ def dense(chain: Contents) -> Floats:
     return matrix
 
 
-def exponent(*rewards: Floats) -> int:
+def exponent(rewards: Floats) -> int:
     """The power of two that brings the rewards below 1, so that no sum of them overflows."""
-    return math.frexp(max(np.abs(array).max() for array in rewards))[1]
+    return math.frexp(np.abs(rewards).max())[1]

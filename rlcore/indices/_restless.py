@@ -78,10 +78,12 @@ def whittle(
     high = read_rewards("active_rewards", active_rewards, n)
     require_memory(f"the Whittle indices of {n:,} states", 64 * n * n)
     # A constant added to one action's rewards only shifts the indices, so take both away.
-    centres = np.sort([low / 2, high / 2])[:, n // 2]
-    low, high = low / 2 - centres[0], high / 2 - centres[1]
-    power = exponent(low, high)
-    arm = Arm(dense(resting), dense(acting), np.ldexp(low, -power), np.ldexp(high, -power), alpha)
+    halves = np.array([low, high]) / 2
+    centres = np.sort(halves)[:, n // 2]
+    halves -= centres[:, None]
+    power = exponent(halves)
+    halves = np.ldexp(halves, -power)
+    arm = Arm(dense(resting), dense(acting), halves[0], halves[1], alpha)
     with Watch("Whittle indices", n, progress, "state") as watch:
         indices = checked_indices(arm, watch)
     result: Floats = 2 * (np.ldexp(indices, power) + (centres[1] - centres[0]))

@@ -63,11 +63,6 @@ class Arm(NamedTuple):
         passive, active, low, high = (np.flip(array).copy() for array in self[:4])
         return Arm(passive, active, low, high, self.discount)
 
-    def matrix(self, acting: Flags) -> Floats:
-        return (
-            np.where(acting[:, None], self.active, self.passive) if acting.any() else self.passive
-        )
-
 
 def _is_unichain(matrix: Floats) -> bool:
     """Whether there is one closed class. This comes from the graph, never from a threshold."""
@@ -83,7 +78,8 @@ def _is_unichain(matrix: Floats) -> bool:
 
 def _advantages(arm: Arm, acting: Flags, watch: Watch) -> tuple[Floats, Floats, Floats]:
     """X, and the two terms of the gain from acting, under one policy."""
-    n, policy = len(acting), arm.matrix(acting)
+    n, done = len(acting), int(np.count_nonzero(acting))
+    policy = np.where(acting[:, None], arm.active, arm.passive) if done else arm.passive
     if arm.discount == 1 and not _is_unichain(policy):
         raise _MultichainError
     system = policy * -arm.discount
@@ -97,7 +93,7 @@ def _advantages(arm: Arm, acting: Flags, watch: Watch) -> tuple[Floats, Floats, 
     visits *= arm.discount
     height = int(_STRIP / n**2) + 1
     for first in range(0, n, height):
-        watch.tick(int(np.count_nonzero(acting)))
+        watch.tick(done)
         lapack.dgetrs(factors, swaps, visits[first : first + height].T, overwrite_b=True)
     earned = np.where(acting, arm.active_rewards, arm.passive_rewards)
     # Not `@`: NumPy has its own BLAS, whose threads would then compete with SciPy's.
@@ -111,15 +107,15 @@ def _descend(arm: Arm, indices: Floats, peaks: list[float], watch: Watch) -> Non
     acting, strict = np.zeros(n, np.bool_), np.zeros(n, np.bool_)
     for _ in range(4 * n + 4):
         matrix, rewards, times = _advantages(arm, acting, watch)
-        states, resting = np.argsort(acting, kind="stable"), n - int(np.count_nonzero(acting))
+        states, resting = acting.argsort(kind="stable"), n - int(np.count_nonzero(acting))
         if resting < n:
             matrix, rewards, times = matrix[np.ix_(states, states)], rewards[states], times[states]
         run = Elimination(matrix, rewards, times, states, indices, resting, price)
         outcome, price = run.restless(strict, watch), run.price
         peaks.append(run.peak)
-        acting[states[run.passive :]] = True
         if outcome == Outcome.FINISHED:
             return
+        acting[states[run.passive :]] = True
         if outcome == Outcome.REVERSED:
             raise NotIndexableError(
                 f"the arm is not indexable: as the subsidy rises, state {run.culprit} turns "
