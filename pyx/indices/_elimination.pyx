@@ -26,6 +26,7 @@ cnp.import_array()
 
 cdef enum:
     BLOCK = 48
+    LOOK_AHEAD = 32  # rows
     STRIP = 30_000_000  # entries updated between two looks at Ctrl-C
 
 cpdef enum Outcome:
@@ -147,7 +148,8 @@ cdef class Elimination:
             swap(self.lower + i * n, pivot, last)
             swap(self.upper + i * n, pivot, last)
         for i in range(max(height, last + 1)):
-            prefetch(entries + 16 * n + pivot)
+            prefetch(entries + LOOK_AHEAD * n + pivot)
+            prefetch(entries + LOOK_AHEAD * n + last)
             column[i], entries[pivot] = entries[pivot], entries[last]
             entries += n
         memcpy(row, self.matrix + last * n, last * sizeof(double))
