@@ -15,7 +15,12 @@ PALETTES = [
     (-1,),
     (1, 1, 1, 1 + 2**-20, 1 - 2**-30),
 ]
-WIDE_PALETTES = [(-1e10, -1, -2, 0, 1), (-1e-9, -1, 0, 1e-12, 1e6), (1e8, 1e8 + 1, 1e8 - 1)]
+WIDE_PALETTES = [
+    (-1e10, -1, -2, 0, 1),
+    (-1e-9, -1, 0, 1e-12, 1e6),
+    (1e8, 1e8 + 1, 1e8 - 1),
+    (1, 0, -1 - 2**-20, -1 - 2**-35),
+]
 LEAKS = (1e-4, 1e-7, 1e-10, 1e-15, 1e-20)
 
 
@@ -61,7 +66,7 @@ def draw(random, *, extreme=False, episodic=False, most_states=5):
     leaks = extreme and random.random() < 0.7
     wide = extreme and (not leaks or random.random() < 0.2)
     palette = random.choice(WIDE_PALETTES if wide else PALETTES)
-    scale = random.choice([1, 1, 1e-9, 1e9])
+    scale = random.choice([1, 1, 1e-9, 1e9] + [1e-200, 1e200] * extreme)
     spread = random.choice([1, 2, 2, n_states])
     ends = {state for state in range(1, n_states) if random.random() < 0.1 + 0.15 * episodic}
 

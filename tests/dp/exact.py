@@ -8,8 +8,8 @@ import itertools
 import math
 from fractions import Fraction
 
-# A loop whose gain is this small beside its rewards is balanced, as far as float64 can tell.
-BALANCED = Fraction(1, 10**13)
+# A loop that loses only this share of its rewards is balanced, as far as float64 can tell.
+ROUNDING = Fraction(1, 10**13)
 
 
 class NoTotal(Exception):
@@ -76,11 +76,12 @@ class Chain:
         gains |= solve(self.rows, entering, self.transient)
         return [gains[i] for i in self.states]
 
-    def totals(self):
+    def totals(self, balanced=0):
+        """A class that loses at most the share `balanced` of its rewards counts as not losing."""
         losing = set()
         for members in self.classes:
             if size := self._mean(members, [abs(reward) for reward in self.rewards]):
-                if self._mean(members, self.rewards) >= -BALANCED * size:
+                if self._mean(members, self.rewards) >= -balanced * size:
                     raise NoTotal
                 losing |= members
         totals = solve(self.rows, self.rewards, self.transient)
@@ -92,6 +93,14 @@ def optimum(model, worth):
     policies = itertools.product(*(choices or [None] for choices in model))
     worths = [worth(Chain(model, policy)) for policy in policies]
     return [max(column) for column in zip(*worths, strict=True)]
+
+
+def has_total(model, balanced=0):
+    try:
+        optimum(in_fractions(model), lambda chain: chain.totals(balanced))
+    except NoTotal:
+        return False
+    return True
 
 
 def action_values(choices, values, discount=1):

@@ -71,12 +71,12 @@ def check(criterion, random, case, sizes=(20, 70, 4000)):
     }[criterion]
     n_copies = random.choice(sizes)
     mdp, origin, added = enlarge(random, case, n_copies, shaping)
-    try:
-        best = np.array(exact.optimum(exact.in_fractions(case.model), worth), float)[origin]
-    except exact.NoTotal:
-        with pytest.raises(ValueError, match=r"state \d"):
-            solve(mdp)
+    if criterion == "total" and not exact.has_total(case.model, exact.ROUNDING):
+        if not exact.has_total(case.model):
+            with pytest.raises(ValueError, match=r"state \d"):
+                solve(mdp)
         return
+    best = np.array(exact.optimum(exact.in_fractions(case.model), worth), float)[origin]
     expected = case.sign * (best + added * (criterion == "discounted"))
     # What rounding the changed rewards can do to the answer.
     slack = 1e-14 * case.largest_reward / (1 - discount)

@@ -1,5 +1,6 @@
 """Every method and criterion against exact enumeration: no error or loss exceeds the bound."""
 
+import contextlib
 import math
 import statistics
 from fractions import Fraction
@@ -89,9 +90,13 @@ def check_discounted(random, case, extreme):
 
 
 def check_total(random, case, extreme):
-    try:
+    if exact.has_total(case.model, exact.ROUNDING):
         list(check(random, case, dp.solve_total, SUMMED, exact.Chain.totals, extreme))
-    except exact.NoTotal:
+    elif exact.has_total(case.model):
+        # A loop loses, but only by a rounding error. It may count as balanced.
+        with contextlib.suppress(ValueError):
+            list(check(random, case, dp.solve_total, SUMMED, exact.Chain.totals, True))
+    else:
         errors = (ValueError, ConvergenceError) if extreme else ValueError
         for method in SUMMED[:1] if extreme else SUMMED:
             note(method)
@@ -104,18 +109,25 @@ def check_average(random, case, extreme):
     one_gain = len(set(exact.optimum(model, exact.Chain.gains))) == 1
     for solution in check(random, case, dp.solve_average, AVERAGED, exact.Chain.gains, extreme):
         if one_gain:
-            assert_optimality_equation(case, model, solution)
+            assert solution.bias[0] == 0
+            assert solution.gain == solution.gains[0]
+            assert_equation(case, model, solution)
+    if not (one_gain or extreme):
+        solution = dp.solve_average(case.mdp())
+        taken = zip(model, solution.policy.tolist(), strict=True)
+        own = [choices and {action: choices[action]} for choices, action in taken]
+        assert_equation(case, own, solution, 1e-8 * case.largest_reward)
 
 
-def assert_optimality_equation(case, model, solution):
-    assert solution.bias[0] == 0
-    gain = Fraction(case.sign * solution.gain)
+def assert_equation(case, model, solution, slack=0):
+    """The gain plus the bias is the best of reward plus next bias."""
+    gains = [Fraction(entry) for entry in case.sign * solution.gains]
     bias = [Fraction(entry) for entry in case.sign * solution.bias]
     # The bias is returned in float64, so it can be no nearer than its own rounding.
-    slack = solution.error_bound + 4 * np.spacing(np.abs(solution.bias).max())
-    for own, choices in zip(bias, model, strict=True):
+    slack += solution.error_bound + 4 * np.spacing(np.abs(solution.bias).max())
+    for gain, own, choices in zip(gains, bias, model, strict=True):
         best = max(exact.action_values(choices, bias).values(), default=own)
-        assert abs(float(best - own - gain)) <= slack, "the bias misses the optimality equation"
+        assert abs(float(best - own - gain)) <= slack, "the bias misses its equation"
 
 
 def check_finite(random, case, extreme):

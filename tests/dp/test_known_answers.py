@@ -175,3 +175,13 @@ def test_frozen_lake_total(method):
     solution = dp.solve_total(mdp, **method)
     assert solution.values[0] == pytest.approx(14 / 17, abs=1e-8)
     assert dp.solve_total(mdp.under(solution.policy)).values[0] == pytest.approx(14 / 17)
+
+
+def test_one_gain_where_ending_pays_well_but_once():
+    env = gymnasium.Env()
+    env.observation_space, env.action_space = (gymnasium.spaces.Discrete(n) for n in (1, 2))
+    env.P = {0: {0: [(1.0, 0, 100.0, True)], 1: [(1.0, 0, 1.0, False)]}}
+    solution = dp.solve_average(MDP.from_gymnasium(env))
+    assert solution.gain == pytest.approx(1)
+    assert solution.policy.tolist() == [1]
+    assert solution.q_values().max() == pytest.approx(solution.bias[0], abs=1e-6)

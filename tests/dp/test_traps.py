@@ -30,6 +30,13 @@ def test_values_of_zero_from_a_start_that_is_not(model, start, method):
     assert_within_bound(dp.solve_discounted(build(*model), 0.9, initial_values=start, **method), 0)
 
 
+@every_summed
+@pytest.mark.parametrize("reward", [-1e-200, -1e200])
+def test_rewards_whose_squares_leave_float64(reward, method):
+    solution = dp.solve_total(build([({0: 0.75, 1: 0.25}, reward)], []), **method)
+    assert abs(solution.values[0] - 4 * reward) <= solution.error_bound <= -1e-7 * reward
+
+
 @every_averaged
 def test_a_better_cycle_among_free_loops(method):
     mdp = build([step(3)], [step(1), step(2), step(1)], [step(2), step(1, 1)], [step(1), step(0)])
