@@ -1,4 +1,4 @@
-"""Ctrl-C, threads, fork and leaks."""
+"""Ctrl-C, progress, threads, fork and leaks."""
 
 import multiprocessing
 import signal
@@ -7,46 +7,67 @@ import time
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from unittest import mock
 
 import numpy as np
 import pytest
 from threadpoolctl import threadpool_limits
 
-from rlcore import dp, problems
+from rlcore import MDP, dp, problems
+from rlcore._common import _runtime
 from tests.dp.models import SOLVERS, puterman
 
 every_criterion = pytest.mark.parametrize("solve", SOLVERS.values(), ids=SOLVERS)
 
 
-@cache
-def slow_to_mix():
+def walk():
     return problems.random_walk(3000)
 
 
+def long_queues():
+    return problems.tandem_queue(200)
+
+
+def many_actions():
+    """Rewards of 0 make every action tie, so that none can be skipped."""
+    transitions = np.random.default_rng(0).dirichlet(np.ones(50), (50, 400))
+    return MDP(transitions, rewards=np.zeros(50), layout="state_action")
+
+
+NEAR_ONE = 1 - 1e-7
 LONG_CALLS = {
-    "discounted": lambda: dp.solve_discounted(slow_to_mix(), 1 - 1e-7, method="value_iteration"),
-    "in place": lambda: dp.solve_discounted(slow_to_mix(), 1 - 1e-7, method="gauss_seidel"),
-    "total": lambda: dp.solve_total(slow_to_mix(), method="value_iteration"),
-    "average": lambda: dp.solve_average(
-        problems.tandem_queue(200), method="relative_value_iteration"
-    ),
-    "finite": lambda: dp.solve_finite(problems.garnet(50, 400, None, rng=0), 200_000),
+    "discounted": (walk, dp.solve_discounted, {"discount": NEAR_ONE, "method": "value_iteration"}),
+    "in place": (walk, dp.solve_discounted, {"discount": NEAR_ONE, "method": "gauss_seidel"}),
+    "total": (walk, dp.solve_total, {"method": "value_iteration"}),
+    "average": (long_queues, dp.solve_average, {"method": "relative_value_iteration"}),
+    "finite": (many_actions, dp.solve_finite, {"horizon": 100_000, "final_values": np.ones(50)}),
 }
 
 
-@pytest.mark.parametrize("call", LONG_CALLS.values(), ids=LONG_CALLS)
-def test_ctrl_c_stops_a_long_call(call):
+@pytest.mark.parametrize(("make", "solve", "options"), LONG_CALLS.values(), ids=LONG_CALLS)
+def test_ctrl_c_stops_a_long_call(make, solve, options):
     """The signal comes after 0.1 s of CPU time. The clock of this thread ignores other load."""
+    mdp = make()
     previous = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
     signal.setitimer(signal.ITIMER_VIRTUAL, 0.1)
     started = time.thread_time()
     try:
         with pytest.raises(KeyboardInterrupt):
-            call()
+            solve(mdp, **options)
     finally:
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
         signal.signal(signal.SIGVTALRM, previous)
     assert time.thread_time() - started < 2
+
+
+def test_a_long_call_shows_a_bar(monkeypatch):
+    bar = mock.Mock(n=0, **{"update.side_effect": InterruptedError})
+    monkeypatch.setattr(_runtime, "open_bar", mock.Mock(return_value=bar))
+    with pytest.raises(InterruptedError):
+        dp.solve_total(problems.random_walk(30_000), method="value_iteration")
+    assert _runtime.open_bar.call_args.args[:2] == ("solve_total", "sweep")
+    assert bar.update.call_args.args[0] > 0
+    bar.close.assert_called_once()
 
 
 @cache

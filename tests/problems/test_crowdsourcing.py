@@ -1,6 +1,8 @@
 import itertools
 import pickle
+import runpy
 from fractions import Fraction
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -93,3 +95,11 @@ def test_it_owns_its_data_and_pickles():
 def test_bad_arguments_are_named(p, q, r, message):
     with pytest.raises(ValueError, match=message):
         Crowdsourcing(p, q, r)
+
+
+def test_the_example(capsys):
+    runpy.run_path(Path(__file__).parents[2] / "examples/crowdsourcing.py", run_name="__main__")
+    printed = capsys.readouterr().out
+    assert "General solver: 0.800000" in printed
+    assert "transcribe a talk: pays 5, or 0.5 per slot: decline" in printed
+    assert f"Accepting every job: {3.3 / 5.25:.6f}" in printed
