@@ -6,7 +6,7 @@ from libc.stdint cimport int32_t, int64_t
 
 from rlcore._common._platform cimport flat_double, flat_int, unlikely
 from rlcore._common._random cimport Stream, below, uniform
-from rlcore.td._core cimport Core, Lesson, admit, advance, cut_traces, estimate
+from rlcore.td._core cimport Core, Lesson, admit, advance, cut_traces, estimate, tidy
 from rlcore.td._encoder cimport TABLE, Kind, View
 
 
@@ -123,6 +123,7 @@ cdef inline flat_int learn_step(
     elif continues:
         cut_traces(core, kind)
     advance(core, kind, x, action, &lesson)
+    tidy(core, kind)
     actor.scores, actor.next_scores = actor.next_scores, actor.scores
     actor.best_next_score, core.history.bootstrap = best, lesson.bootstrap
     return True

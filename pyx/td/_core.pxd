@@ -9,7 +9,7 @@ from libc.string cimport memcpy, memset
 
 from rlcore._common._platform cimport flat_double, flat_int, flat_void, unlikely
 from rlcore.td._encoder cimport DENSE, TABLE, Kind, View, value_at
-from rlcore.td._lazy cimport Cell, Lazy, set_trace, settle, spread, weight_of
+from rlcore.td._lazy cimport Cell, Lazy, is_due, set_trace, settle, spread, weight_of
 from rlcore.td._schedule cimport AUTOMATIC, CONSTANT, Schedule, step_size
 from rlcore.td._vectors cimport dot
 
@@ -28,6 +28,7 @@ cdef struct History:
     double horizon  # how many steps ahead a reward matters
     double largest_reward, initial_norm, error_limit
     double first_peak, peak, mass  # the first, the largest and the sum of the squared norms
+    double pace  # the latest default step for dense features, in units of the schedule's scale
     # For the average: fading sums over blocks of steps, with values measured from `anchor`.
     int64_t block_steps
     double anchor, block_sum, squares, moves
@@ -144,7 +145,10 @@ cdef inline flat_int admit(
     cdef bint large = not fabs(error) <= history.error_limit
     if kind != TABLE and (automatic or unlikely(large)):
         norm = squared_norm(kind, x)
-        peak = max(peak, norm, squared_norm(kind, following))
+        peak = max(peak, norm)
+        if unlikely(large or history.steps < 1000):
+            # Until the peak is known, a step sized for small features could meet large ones.
+            peak = max(peak, squared_norm(kind, following))
         first_peak = first_peak if first_peak > 0 else peak
     if unlikely(large):
         limit = largest * min(history.steps + 1.0, 1 / (1 - core.discount))
@@ -219,7 +223,21 @@ cdef inline flat_void advance_lazy(
         if counted:
             cell.visits += counts
     if core.traced:
-        spread(lazy, error + drift if core.corrected else error, core.decay, negligible(core))
+        spread(lazy, error + drift if core.corrected else error, core.decay)
+
+
+cdef inline flat_double dense_step(Core* core) noexcept nogil:
+    cdef History* history = &core.history
+    cdef double visits
+    if core.schedule.rule != AUTOMATIC:
+        return step_size(&core.schedule, history.steps)
+    # The roots cost more than a short vector does, and the step changes slowly.
+    if history.steps < 1000 or history.steps & 31 == 0:
+        visits = history.mass * core.schedule.scale / (core.n_features * core.n_actions)
+        # Some directions are learned far more slowly than the mean, so the step falls more slowly.
+        visits /= sqrt(sqrt(1 + visits * core.schedule.linear))
+        history.pace = step_size(&core.schedule, visits) / core.schedule.scale
+    return history.pace * core.schedule.scale
 
 
 cdef inline flat_void advance_dense(
@@ -229,12 +247,8 @@ cdef inline flat_void advance_dense(
     cdef const double* values = x.values
     cdef double* weights = core.weights + action * n
     cdef double* traces = core.traces + action * n
-    cdef double trace, amount, step, decay = core.decay, visits = core.history.steps
-    if core.schedule.rule == AUTOMATIC:
-        visits = core.history.mass * core.schedule.scale / (n * core.n_actions)
-        # Some directions are learned far more slowly than the mean, so the step falls more slowly.
-        visits /= sqrt(sqrt(1 + visits * core.schedule.linear))
-    amount = step = step_size(&core.schedule, visits)
+    cdef double trace, amount, step, decay = core.decay
+    amount = step = dense_step(core)
     if not core.traced:
         for k in range(n):
             weights[k] += step * error * values[k]
@@ -292,6 +306,12 @@ cdef inline flat_void advance(
         if core.schedule.rule == AUTOMATIC:
             measure_mixing(core, kind, lesson.value, lesson.bootstrap)
     history.steps += 1
+
+
+cdef inline flat_void tidy(Core* core, Kind kind) noexcept nogil:
+    """Call this after each `advance`. It stands apart so that a loop can keep it out of the way."""
+    if kind != DENSE and core.traced and unlikely(is_due(&core.lazy)):
+        settle(&core.lazy, negligible(core))
 
 
 cdef inline flat_void cut_traces(Core* core, Kind kind) noexcept nogil:

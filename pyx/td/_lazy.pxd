@@ -7,7 +7,7 @@
 from libc.math cimport fabs
 from libc.stdint cimport int64_t
 
-from rlcore._common._platform cimport flat_double, flat_void, unlikely
+from rlcore._common._platform cimport flat_double, flat_int, flat_void, unlikely
 
 
 cdef struct Cell:
@@ -16,9 +16,10 @@ cdef struct Cell:
 
 cdef struct Lazy:
     Cell* cells
+    double scale
     int64_t* live  # has one spare place, which `set_trace` writes to without a branch
     int64_t n_live
-    double scale, total
+    double total
 
 
 cdef inline flat_double weight_of(const Lazy* lazy, const Cell* cell) noexcept nogil:
@@ -52,12 +53,12 @@ cdef inline flat_void settle(Lazy* lazy, double negligible) noexcept nogil:
     lazy.n_live, lazy.scale, lazy.total = kept, 1, 0
 
 
-cdef inline flat_void spread(
-    Lazy* lazy, double error, double decay, double negligible
-) noexcept nogil:
+cdef inline flat_void spread(Lazy* lazy, double error, double decay) noexcept nogil:
     """Add error * trace to every weight, then decay every trace."""
     lazy.total += error * lazy.scale
     lazy.scale *= decay
-    # Rounding errors are about 1e-16 divided by this floor.
-    if unlikely(lazy.scale < 1e-4):
-        settle(lazy, negligible)
+
+
+cdef inline flat_int is_due(const Lazy* lazy) noexcept nogil:
+    """Whether to settle before the next step. Rounding errors are 1e-16 divided by this floor."""
+    return lazy.scale < 1e-4

@@ -119,8 +119,10 @@ cdef class Learner(Guarded):
         ]
         arrays = self.arrays = {}
         if self.coder.kind == DENSE:
-            for name in ("weights", "traces", "frozen")[:2 + offline]:
-                arrays[name] = aligned_zeros(size).reshape(n_actions, -1).T
+            # Processors confuse addresses that are a whole number of 4 KiB pages apart.
+            rows = aligned_zeros((2 + offline) * ((size | 511) + 257))
+            for name, row in zip(("weights", "traces", "frozen"), rows.reshape(2 + offline, -1)):
+                arrays[name] = row[:size].reshape(n_actions, -1).T
             core.weights = doubles(arrays["weights"].T, size)
             core.traces = doubles(arrays["traces"].T, size)
             core.frozen = doubles(arrays["frozen"].T, size) if offline else NULL

@@ -8,15 +8,20 @@ from rlcore._common._arrays cimport bools, doubles
 from rlcore._common._platform cimport flat_int, flat_void, prefetch, unlikely, wide_int
 from rlcore._common._runtime cimport Watch
 from rlcore.td._core cimport (
-    ACCUMULATING, TRUE_ONLINE, Core, Lesson, admit, advance, end_episode, estimate
+    ACCUMULATING, TRUE_ONLINE, Core, Lesson, admit, advance, end_episode, estimate, tidy
 )
 from rlcore.td._encoder cimport (
     DENSE, SPARSE, TABLE, TILES, Batch, Coder, Encoder, Kind, Scratch, View, read_state
 )
+from rlcore.td._lazy cimport is_due
 from rlcore.td._learner cimport Learner, as_flag, as_number, steps_per_poll
 from rlcore.td._schedule cimport AUTOMATIC, CONSTANT
+from rlcore.td._vectors cimport dot_change
 
 cnp.import_array()
+
+# So few cells stay in the cache by themselves.
+cdef int64_t CACHED_CELLS = 8192
 
 
 cdef struct Steps:
@@ -46,38 +51,63 @@ cdef inline flat_void fetch_ahead(
             prefetch(core.lazy.cells + x.indices[k])
 
 
+cdef inline flat_int take_step(
+    Core* core, Kind kind, const Steps* steps, int64_t t, bint terminated, double* error
+) noexcept nogil:
+    """Learn from one step, and say whether it was admitted. The caller tidies up after it."""
+    cdef View x, following
+    cdef Lesson lesson = Lesson(0, 0, 0, 0, False)
+    cdef double reward = steps.rewards[t]
+    read_state(&x, steps.coder, kind, &steps.states, t, steps.scratch)
+    following = x
+    if not terminated:
+        read_state(&following, steps.coder, kind, &steps.next_states, t, steps.next_scratch)
+    if kind == DENSE and not (terminated or core.corrected or core.average or core.offline):
+        # Nothing needs the two estimates apart, and one sum is quicker than two.
+        lesson.error = reward + dot_change(
+            core.weights, x.values, following.values, core.discount, x.size
+        )
+    else:
+        lesson.value = estimate(core, kind, &x, 0)
+        lesson.bootstrap = 0 if terminated else estimate(core, kind, &following, 0)
+        lesson.error = (reward - core.history.gain if core.average else reward) - lesson.value
+        lesson.error += core.discount * lesson.bootstrap
+        lesson.drift = lesson.value - core.history.bootstrap if core.history.episode_steps else 0
+    if unlikely(not admit(core, kind, &x, &following, reward, lesson.error)):
+        error[0] = lesson.error
+        return False
+    advance(core, kind, &x, 0, &lesson)
+    core.history.bootstrap, error[0] = lesson.bootstrap, lesson.error
+    return True
+
+
 cdef inline flat_int follow(
     Core* core, Kind kind, Steps* shared, int64_t start, int64_t stop
 ) noexcept nogil:
     """Learn from these steps. Returns `stop`, or the first step that was not admitted."""
     cdef Steps steps = shared[0]
-    cdef View x, following
-    cdef int64_t t = start
-    cdef Lesson lesson = Lesson(0, 0, 0, 0, False)
-    cdef double target
-    cdef bint terminated
+    cdef int64_t t = start, fetched = steps.n if core.n_features > CACHED_CELLS else 0
+    cdef bint ended = False
     core.n_actions = 1
     while t < stop:
-        fetch_ahead(core, kind, &steps.states, t, steps.n)
-        fetch_ahead(core, kind, &steps.next_states, t, steps.n)
-        terminated = steps.terminated[t]
-        read_state(&x, steps.coder, kind, &steps.states, t, steps.scratch)
-        lesson.value = estimate(core, kind, &x, 0)
-        following, lesson.bootstrap = x, 0
-        if not terminated:
-            read_state(&following, steps.coder, kind, &steps.next_states, t, steps.next_scratch)
-            lesson.bootstrap = estimate(core, kind, &following, 0)
-        target = steps.rewards[t] - core.history.gain if core.average else steps.rewards[t]
-        lesson.error = (target - lesson.value) + core.discount * lesson.bootstrap
-        lesson.drift = lesson.value - core.history.bootstrap if core.history.episode_steps else 0
-        if unlikely(not admit(core, kind, &x, &following, steps.rewards[t], lesson.error)):
-            break
-        advance(core, kind, &x, 0, &lesson)
-        core.history.bootstrap = lesson.bootstrap
-        if unlikely(terminated | steps.truncated[t]):
-            end_episode(core, kind, terminated)
-        t += 1
-    shared.error = lesson.error
+        # The inner loop holds only the usual step, so that its variables stay in registers.
+        while t < stop:
+            fetch_ahead(core, kind, &steps.states, t, fetched)
+            fetch_ahead(core, kind, &steps.next_states, t, fetched)
+            ended = steps.terminated[t] | steps.truncated[t]
+            if unlikely(ended):
+                break
+            if not take_step(core, kind, &steps, t, False, &shared.error):
+                return t
+            t += 1
+            if kind != DENSE and core.traced and unlikely(is_due(&core.lazy)):
+                break
+        if ended:
+            if not take_step(core, kind, &steps, t, steps.terminated[t], &shared.error):
+                return t
+            end_episode(core, kind, steps.terminated[t])
+            t += 1
+        tidy(core, kind)
     return t
 
 
@@ -104,7 +134,11 @@ cdef wide_int follow_vectors(
     Core* shared, Steps* steps, int64_t start, int64_t stop
 ) noexcept nogil:
     cdef Core core = shared[0]
-    stop = follow(&core, DENSE, steps, start, stop)
+    cdef bint usual = core.traced and not (core.average or core.offline or core.corrected)
+    if usual and core.trace == ACCUMULATING and core.schedule.rule == CONSTANT:
+        stop = follow(&core, DENSE, steps, start, stop)
+    else:
+        stop = follow(&core, DENSE, steps, start, stop)
     shared[0] = core
     return stop
 

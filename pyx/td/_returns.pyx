@@ -5,11 +5,10 @@ are finite, which they are only if every input that it used is.
 """
 
 cimport numpy as cnp
-from libc.math cimport fabs
-from libc.stdint cimport int64_t, uint8_t
+from libc.stdint cimport int32_t, int64_t, uint8_t
 
-from rlcore._common._arrays cimport bools, data_of, doubles, zeros
-from rlcore._common._platform cimport flat_double, flat_int, wide_int
+from rlcore._common._arrays cimport bools, data_of, doubles, empty, ints, zeros
+from rlcore._common._platform cimport flat_double, flat_int, flat_void, wide_int
 
 cnp.import_array()
 
@@ -20,7 +19,7 @@ ctypedef fused real:
 
 cdef struct Job:
     int64_t length, width, n
-    double discount, lam, largest
+    double discount, lam
     const void* rewards
     const void* values  # only for advantages
     const void* next_values
@@ -29,9 +28,32 @@ cdef struct Job:
     void* out
     double* sums  # one for each stream
     double* shares
+    int32_t* ends  # for `height` rows at a time
+    int64_t height
 
 
-cdef inline flat_double unless(uint8_t flag, double value) noexcept nogil:
+cdef inline flat_void read_ends(const Job* job, int64_t start, int64_t n) noexcept nogil:
+    """Widen some flags to numbers, because a loop that mixes bytes with doubles is not vectorised.
+
+    `ends` is 0 where the episode goes on, 1 where it is truncated, and more where it terminates.
+    """
+    cdef const uint8_t* terminated = job.terminated + start
+    cdef const uint8_t* truncated = job.truncated + start
+    cdef int32_t* ends = job.ends
+    cdef int64_t k
+    for k in range(n):
+        ends[k] = <uint8_t>(2 * (terminated[k] != 0) + (truncated[k] != 0))
+
+
+cdef inline flat_int has_faults(const real* results, int64_t n) noexcept nogil:
+    cdef int faults = 0
+    cdef int64_t k
+    for k in range(n):
+        faults |= results[k] - results[k] != 0
+    return faults
+
+
+cdef inline flat_double unless(bint flag, double value) noexcept nogil:
     """Zero where the flag is set, even for NaN."""
     return 0 if flag else value
 
@@ -46,21 +68,26 @@ cdef inline flat_int blend_rows(
     cdef const real* next_values = <const real*>job.next_values
     cdef double lone = 0, bootstrap, carried, result, decay = 0
     cdef double* sums = &lone if width == 1 else job.sums
-    cdef int64_t t, k, i
+    cdef const int32_t* ends
+    cdef int64_t t, k, i, first, last = job.length
     cdef int faults = 0
-    for t in range(job.length - 1, -1, -1):
-        for k in range(width):
-            i = t * width + k
-            bootstrap = unless(job.terminated[i], next_values[i])
-            carried = unless(job.terminated[i] | job.truncated[i], decay)
-            if advantages:
-                result = rewards[i] + job.discount * bootstrap - values[i]
-            else:
-                result = rewards[i] + (job.discount - carried) * bootstrap
-            result += carried * sums[k]
-            sums[k], out[i] = result, <real>result
-            faults |= not fabs(result) <= job.largest
-        decay = job.discount * job.lam
+    while last > 0:
+        first = max(last - job.height, 0)
+        read_ends(&job, first * width, (last - first) * width)
+        for t in range(last - 1, first - 1, -1):
+            ends = job.ends + (t - first) * width
+            for k in range(width):
+                i = t * width + k
+                bootstrap, carried = unless(ends[k] > 1, next_values[i]), unless(ends[k], decay)
+                if advantages:
+                    result = rewards[i] + job.discount * bootstrap - values[i]
+                else:
+                    result = rewards[i] + (job.discount - carried) * bootstrap
+                result += carried * sums[k]
+                sums[k], out[i] = result, <real>result
+            decay = job.discount * job.lam
+        faults |= has_faults(out + first * width, (last - first) * width)
+        last = first
     return not faults
 
 
@@ -73,45 +100,45 @@ cdef inline flat_int window_rows(const Job* shared, real* out, int64_t width) no
     cdef Job job = shared[0]
     cdef const real* rewards = <const real*>job.rewards
     cdef const real* next_values = <const real*>job.next_values
-    cdef double lone_sum = 0, lone_share = 0, total, share, bootstrap, result
+    cdef double lone_sum = 0, lone_share = 0, total, share, bootstrap
     cdef double* sums = &lone_sum if width == 1 else job.sums
     cdef double* shares = &lone_share if width == 1 else job.shares
-    cdef int64_t t, k, i, ahead, end, start = 0
-    cdef uint8_t ended
-    cdef int faults = 0
+    cdef const int32_t* ends
+    cdef int64_t t, k, i, ahead, end, start = 0, first = 0, last = 0
     while start < job.length:
         end = min(start + job.n, job.length)
+        if last < min(end + job.n, job.length):
+            first, last = start, min(start + job.height, job.length)
+            read_ends(&job, first * width, (last - first) * width)
+        ends = job.ends + (end - 1 - first) * width
         for k in range(width):
-            i = (end - 1) * width + k
             sums[k], shares[k] = 0, 1
-            out[start * width + k] = <real>unless(job.terminated[i], next_values[i])
+            out[start * width + k] = <real>unless(ends[k] > 1, next_values[(end - 1) * width + k])
         for t in range(start + 1, end):
             ahead = t + job.n - 1
             if ahead >= job.length:
                 for k in range(width):
                     out[t * width + k] = out[(t - 1) * width + k]
                 continue
+            ends = job.ends + (ahead - first) * width
             for k in range(width):
                 i = ahead * width + k
-                ended = job.terminated[i] | job.truncated[i]
                 total, share = sums[k] + shares[k] * rewards[i], shares[k] * job.discount
-                bootstrap = share * unless(job.terminated[i], next_values[i])
+                bootstrap = share * unless(ends[k] > 1, next_values[i])
+                sums[k], shares[k] = total + unless(not ends[k], bootstrap), unless(ends[k], share)
                 out[t * width + k] = <real>(total + bootstrap)
-                sums[k], shares[k] = total + unless(not ended, bootstrap), unless(ended, share)
         for k in range(width):
             sums[k], shares[k] = 0, 1
         for t in range(end - 1, start - 1, -1):
+            ends = job.ends + (t - first) * width
             for k in range(width):
                 i = t * width + k
-                ended = job.terminated[i] | job.truncated[i]
-                bootstrap, total = unless(job.terminated[i], next_values[i]), sums[k]
-                total = rewards[i] + job.discount * (bootstrap if ended else total)
-                share = unless(ended, job.discount * shares[k])
-                result = total + share * out[i]
-                sums[k], shares[k], out[i] = total, share, <real>result
-                faults |= not fabs(result) <= job.largest
+                bootstrap, total = unless(ends[k] > 1, next_values[i]), sums[k]
+                total = rewards[i] + job.discount * (bootstrap if ends[k] else total)
+                share = unless(ends[k], job.discount * shares[k])
+                sums[k], shares[k], out[i] = total, share, <real>(total + share * out[i])
         start = end
-    return not faults
+    return not has_faults(out, job.length * width)
 
 
 cdef inline flat_int any_rows(const Job* job, real* out, int64_t width) noexcept nogil:
@@ -147,13 +174,15 @@ def fill_returns(
         return True
     job.length, job.width, job.n = len(out), size // len(out), min(n, len(out))
     job.discount, job.lam = discount, lam
-    job.largest = 3.4028234e38 if kind == cnp.NPY_FLOAT32 else 1.7976931348623157e308
     job.out, job.rewards = data_of(out, kind, size), data_of(rewards, kind, size)
     job.values, job.next_values = data_of(values, kind, size), data_of(next_values, kind, size)
     job.terminated, job.truncated = bools(terminated, size), bools(truncated, size)
     room = zeros(2 * job.width, cnp.NPY_FLOAT64)
     job.sums = doubles(room, 2 * job.width)
     job.shares = job.sums + job.width
+    job.height = min(1 + 4 * job.n + 2048 // job.width, job.length)
+    ends = empty(job.height * job.width, cnp.NPY_INT32)
+    job.ends = ints(ends, job.height * job.width)
     with nogil:
         finite = run_singles(&job) if kind == cnp.NPY_FLOAT32 else run_doubles(&job)
     return finite

@@ -1,24 +1,42 @@
-# Sums over dense vectors, in sixteen separate parts so that the compiler can vectorise them.
+# Sums over dense vectors, in eight separate parts so that the compiler can vectorise them.
 from libc.stdint cimport int64_t
 
 from rlcore._common._platform cimport flat_double
 
 
-cdef inline flat_double dot(const double* a, const double* b, int64_t n) noexcept nogil:
-    cdef double[16] parts
+cdef inline flat_double term(
+    const double* a, const double* b, const double* c, double factor, int64_t k, bint differs
+) noexcept nogil:
+    return a[k] * (factor * c[k] - b[k]) if differs else a[k] * b[k]
+
+
+cdef inline flat_double summed(
+    const double* a, const double* b, const double* c, double factor, int64_t n, bint differs
+) noexcept nogil:
+    cdef double[8] parts = [0, 0, 0, 0, 0, 0, 0, 0]
     cdef double rest = 0
     cdef int64_t block, k, blocks = n >> 4
     for k in range(blocks * 16, n):
-        rest += a[k] * b[k]
+        rest += term(a, b, c, factor, k, differs)
     if blocks == 0:
         return rest
-    for k in range(16):
-        parts[k] = a[k] * b[k]
-    for block in range(1, blocks):
-        for k in range(16):
-            parts[k] += a[16 * block + k] * b[16 * block + k]
-    for k in range(8):
-        parts[k] += parts[k + 8]
-    for k in range(4):
-        parts[k] += parts[k + 4]
-    return ((parts[0] + parts[2]) + (parts[1] + parts[3])) + rest
+    for block in range(blocks):
+        for k in range(8):
+            parts[k] += term(a, b, c, factor, 16 * block + k, differs) + term(
+                a, b, c, factor, 16 * block + 8 + k, differs
+            )
+    return rest + (
+        ((parts[0] + parts[4]) + (parts[2] + parts[6]))
+        + ((parts[1] + parts[5]) + (parts[3] + parts[7]))
+    )
+
+
+cdef inline flat_double dot(const double* a, const double* b, int64_t n) noexcept nogil:
+    return summed(a, b, NULL, 0, n, False)
+
+
+cdef inline flat_double dot_change(
+    const double* a, const double* b, const double* c, double factor, int64_t n
+) noexcept nogil:
+    """a · (factor c - b)."""
+    return summed(a, b, c, factor, n, True)
