@@ -87,20 +87,39 @@ cdef inline flat_int pick(
     return pick_best(&actor.stream, choices, scores, best)
 
 
+cdef inline flat_int learn_from(
+    Core* core, Actor* actor, Kind kind, const View* x, int64_t action, double reward,
+    const View* following, bint terminated, double bootstrap,
+) noexcept nogil:
+    """Learn from one step, and say whether it was admitted. The caller ends an episode."""
+    cdef Lesson lesson = Lesson(estimate(core, kind, x, action), bootstrap, 0, 0, False)
+    actor.error = reward - core.history.gain - lesson.value + core.discount * bootstrap
+    lesson.error = actor.error
+    if unlikely(not admit(core, kind, x, following, reward, lesson.error)):
+        return False
+    lesson.circular = kind == TABLE and not terminated and x.indices[0] == following.indices[0]
+    if core.traced and core.history.episode_steps > 0:
+        # In Q(λ) an error flows back only through an action that the last target rested on.
+        if actor.target != GREEDY or actor.next_scores[action] == actor.best_next_score:
+            lesson.drift = lesson.value - core.history.bootstrap
+        else:
+            cut_traces(core, kind)
+    advance(core, kind, x, action, &lesson)
+    tidy(core, kind)
+    core.history.bootstrap = bootstrap
+    return True
+
+
 cdef inline flat_int learn_step(
     Core* core, Actor* actor, Kind kind, const View* x, int64_t action, double reward,
     const View* following, const Choices* choices, int64_t* place,
 ) noexcept nogil:
-    """Learn from one step, and say whether it was admitted. The caller ends an episode.
+    """As `learn_from`, given the choices in the following state: none if the process ended.
 
-    `choices` are those of the following state: none if the process ended. Sarsa bootstraps from
-    the one at `place`, which it draws first if that is negative.
+    Sarsa bootstraps from the one at `place`, which it draws first if that is negative.
     """
-    cdef double value = estimate(core, kind, x, action), best = 0, bootstrap = 0
+    cdef double best = 0, bootstrap = 0
     cdef int64_t k
-    # In Q(λ) an error flows back only through an action that the last target rested on.
-    cdef bint follows = actor.target != GREEDY or actor.next_scores[action] == actor.best_next_score
-    cdef bint continues = core.traced and core.history.episode_steps > 0
     if choices.n:
         bootstrap = best = score(core, kind, following, choices, actor.sign, actor.scores)
         if actor.target == SAMPLED:
@@ -112,18 +131,9 @@ cdef inline flat_int learn_step(
             for k in range(choices.n):
                 bootstrap += actor.scores[action_at(choices, k)]
             bootstrap = best + actor.epsilon * (bootstrap / choices.n - best)
-    actor.error = reward - core.history.gain - value + core.discount * actor.sign * bootstrap
-    if unlikely(not admit(core, kind, x, following, reward, actor.error)):
+    bootstrap *= actor.sign
+    if not learn_from(core, actor, kind, x, action, reward, following, choices.n == 0, bootstrap):
         return False
-    cdef Lesson lesson = Lesson(value, actor.sign * bootstrap, actor.error, 0, False)
-    if kind == TABLE and choices.n:
-        lesson.circular = x.indices[0] == following.indices[0]
-    if continues and follows:
-        lesson.drift = value - core.history.bootstrap
-    elif continues:
-        cut_traces(core, kind)
-    advance(core, kind, x, action, &lesson)
-    tidy(core, kind)
     actor.scores, actor.next_scores = actor.next_scores, actor.scores
-    actor.best_next_score, core.history.bootstrap = best, lesson.bootstrap
+    actor.best_next_score = best
     return True

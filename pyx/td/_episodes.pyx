@@ -2,23 +2,26 @@
 
 cimport numpy as cnp
 from libc.stdint cimport int64_t
+from libc.string cimport memset
 
-from rlcore._common._arrays cimport doubles, empty, longs
+from rlcore._common._arrays cimport doubles, empty, longs, zeros
 from rlcore._common._platform cimport flat_int, unlikely
 from rlcore._common._random cimport Stream, seed_stream
 from rlcore._common._runtime cimport Watch
 from rlcore.model._simulator cimport Outcome, Simulator, World, draw_outcome, draw_start
 from rlcore.td._actions cimport (
-    GREEDY, SAMPLED, Actor, Choices, action_at, learn_step, listed_choices, pick, score
+    EXPECTED, GREEDY, SAMPLED, Actor, Choices, action_at, learn_from, learn_step, listed_choices,
+    pick, score,
 )
 from rlcore.td._control cimport Controller
-from rlcore.td._core cimport Core, end_episode
+from rlcore.td._core cimport Core, end_episode, estimate
 from rlcore.td._encoder cimport TABLE, View
+from rlcore.td._leaders cimport Leader, pick_leader, refresh, revise
 from rlcore.td._learner cimport steps_per_poll
 
 cnp.import_array()
 
-# How many episodes are recorded between two allocations.
+# About how many episodes are recorded between two allocations.
 cdef int64_t RECORDS = 1 << 16
 
 
@@ -30,13 +33,29 @@ cdef struct Run:
     double episode_return, total
     double* returns
     int64_t* lengths
+    Leader* leaders
+
+
+cdef inline flat_int record(Core* core, Run* run, const Outcome* outcome) noexcept nogil:
+    """Count a step, and say whether it ended its episode."""
+    run.steps += 1
+    run.episode_length += 1
+    run.episode_return += outcome.reward
+    if not unlikely(outcome.ended or run.episode_length == run.episode_limit):
+        return False
+    end_episode(core, TABLE, outcome.ended)
+    run.returns[run.n_records] = run.episode_return
+    run.lengths[run.n_records] = run.episode_length
+    run.total += run.episode_return
+    run.episode_return, run.episode_length = 0, 0
+    run.n_records += 1
+    return True
 
 
 cdef inline flat_int play(
-    Core* core, Actor* actor, const World* shared, Run* run, int64_t stop
+    Core* core, Actor* actor, const World* world, Run* run, int64_t stop
 ) noexcept nogil:
-    """Go on until step `stop`, or until the records are full. Says whether all were admitted."""
-    cdef World world = shared[0]
+    """Go on until step `stop`, and say whether all were admitted."""
     cdef const int64_t* first_pair = world.model.first_pair
     cdef Outcome outcome
     cdef int64_t action, state = 0, next_state = 0
@@ -45,14 +64,14 @@ cdef inline flat_int play(
     cdef double best
     while run.steps < stop:
         if unlikely(run.episode_length == 0):
-            run.state, run.place = draw_start(&world, &run.stream), -1
+            run.state, run.place = draw_start(world, &run.stream), -1
         state = run.state
         choices = listed_choices(first_pair, world.model.actions, state)
         if run.place < 0:
             best = score(core, TABLE, &x, &choices, actor.sign, actor.scores)
             run.place = pick(actor, &choices, actor.scores, best)
         action = action_at(&choices, run.place)
-        outcome = draw_outcome(&world, first_pair[state] + run.place, &run.stream)
+        outcome = draw_outcome(world, first_pair[state] + run.place, &run.stream)
         run.state, run.place, next_state = outcome.next_state, -1, outcome.next_state
         choices = listed_choices(first_pair, world.model.actions, next_state)
         if outcome.ended:
@@ -61,38 +80,72 @@ cdef inline flat_int play(
             core, actor, TABLE, &x, action, outcome.reward, &following, &choices, &run.place
         )):
             return False
-        run.steps += 1
-        run.episode_length += 1
-        run.episode_return += outcome.reward
-        if unlikely(outcome.ended or run.episode_length == run.episode_limit):
-            end_episode(core, TABLE, outcome.ended)
-            run.returns[run.n_records] = run.episode_return
-            run.lengths[run.n_records] = run.episode_length
-            run.total += run.episode_return
-            run.episode_return, run.episode_length = 0, 0
-            run.n_records += 1
-            if run.n_records == RECORDS:
-                break
-        elif not core.traced and actor.target != SAMPLED and next_state != state:
+        if record(core, run, &outcome):
+            continue
+        if not core.traced and actor.target != SAMPLED and next_state != state:
             # Without a trace, the step has left the next state's scores as they were.
             run.place = pick(actor, &choices, actor.next_scores, actor.best_next_score)
     return True
 
 
+cdef inline flat_int play_leaders(
+    Core* core, Actor* actor, const World* world, Run* run, int64_t stop
+) noexcept nogil:
+    """As `play`, for one-step Sarsa and Q-learning, in time that ignores the number of actions."""
+    cdef const int64_t* first_pair = world.model.first_pair
+    cdef Outcome outcome
+    cdef int64_t action, state = 0, next_state = 0
+    cdef View x = View(&state, NULL, 1), following = View(&next_state, NULL, 1)
+    cdef Choices choices
+    cdef double old, bootstrap
+    while run.steps < stop:
+        if unlikely(run.episode_length == 0):
+            run.state, run.place = draw_start(world, &run.stream), -1
+        state = run.state
+        choices = listed_choices(first_pair, world.model.actions, state)
+        if actor.target == GREEDY or run.place < 0:
+            refresh(run.leaders + state, core, actor, &x, &choices)
+            run.place = pick_leader(run.leaders + state, core, actor, &x, &choices)
+        action = action_at(&choices, run.place)
+        outcome = draw_outcome(world, first_pair[state] + run.place, &run.stream)
+        run.state = next_state = outcome.next_state
+        bootstrap = 0
+        if not outcome.ended:
+            choices = listed_choices(first_pair, world.model.actions, next_state)
+            refresh(run.leaders + next_state, core, actor, &following, &choices)
+            bootstrap = actor.sign * run.leaders[next_state].best
+            if actor.target == SAMPLED:
+                run.place = pick_leader(run.leaders + next_state, core, actor, &following, &choices)
+                bootstrap = estimate(core, TABLE, &following, action_at(&choices, run.place))
+        old = estimate(core, TABLE, &x, action)
+        if unlikely(not learn_from(
+            core, actor, TABLE, &x, action, outcome.reward, &following, outcome.ended, bootstrap
+        )):
+            return False
+        revise(
+            run.leaders + state, actor.sign * old, actor.sign * estimate(core, TABLE, &x, action)
+        )
+        record(core, run, &outcome)
+    return True
+
+
 cdef bint play_any(
-    Core* shared_core, Actor* shared_actor, const World* world, Run* shared_run, int64_t stop
+    Core* shared_core, Actor* shared_actor, World world, Run* shared_run, int64_t stop
 ) noexcept nogil:
     cdef Core core = shared_core[0]
     cdef Actor actor = shared_actor[0]
     cdef Run run = shared_run[0]
     cdef bint admitted
     core.offline = False
-    # Each call is compiled for the settings that its branch implies.
-    if not core.traced and actor.target == GREEDY:
-        core.traced, actor.target = False, GREEDY
-        admitted = play(&core, &actor, world, &run, stop)
+    # Each call is compiled for the settings that its branch states.
+    if core.traced or actor.target == EXPECTED:
+        admitted = play(&core, &actor, &world, &run, stop)
+    elif actor.target == GREEDY and not core.average and world.model.actions == NULL:
+        core.corrected = False
+        admitted = play_leaders(&core, &actor, &world, &run, stop)
     else:
-        admitted = play(&core, &actor, world, &run, stop)
+        core.corrected = False
+        admitted = play_leaders(&core, &actor, &world, &run, stop)
     shared_core[0], shared_actor[0], shared_run[0] = core, actor, run
     return admitted
 
@@ -105,9 +158,12 @@ def run_episodes(
 
     Returns the episodes' returns and lengths, each as a list of arrays, and all that was paid.
     """
-    cdef Run run = Run(Stream(0, 0, 0, 0), 0, episode_limit, 0, -1, 0, 0, 0, 0, NULL, NULL)
-    cdef int64_t size = min(n_steps, RECORDS)
+    cdef Run run
+    memset(&run, 0, sizeof(Run))
+    leaders = zeros(agent.core.n_features * sizeof(Leader) // 8, cnp.NPY_FLOAT64)
+    run.episode_limit, run.leaders = episode_limit, <Leader*>doubles(leaders, len(leaders))
     cdef int64_t stride = steps_per_poll(50.0 + 4 * agent.core.n_actions)
+    cdef int64_t size = min(n_steps, RECORDS + stride)
     cdef bint admitted = True
     cdef Watch watch = Watch("training", n_steps, progress)
     seed_stream(&run.stream, rng)
@@ -120,9 +176,9 @@ def run_episodes(
             run.returns, run.lengths = doubles(paid, size), longs(taken, size)
             run.n_records = 0
             with nogil:
-                while admitted and run.steps < n_steps and run.n_records < RECORDS:
+                while admitted and run.steps < n_steps and run.n_records <= RECORDS:
                     admitted = play_any(
-                        &agent.core, &agent.actor, &simulator.world, &run,
+                        &agent.core, &agent.actor, simulator.world, &run,
                         min(run.steps + stride, n_steps),
                     )
                     if watch.interrupted(200_000, run.steps):
