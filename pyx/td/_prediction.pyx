@@ -49,6 +49,9 @@ cdef inline flat_void fetch_ahead(
         read_state(&x, NULL, SPARSE, batch, t + 2, &none)
         for k in range(x.size):
             prefetch(core.lazy.cells + x.indices[k])
+    elif kind == DENSE and batch.values != NULL and t + 16 < n:
+        for k in range(0, batch.width, 8):
+            prefetch(batch.values + (t + 16) * batch.width + k)
 
 
 cdef inline flat_int take_step(
@@ -86,9 +89,11 @@ cdef inline flat_int follow(
 ) noexcept nogil:
     """Learn from these steps. Returns `stop`, or the first step that was not admitted."""
     cdef Steps steps = shared[0]
-    cdef int64_t t = start, fetched = steps.n if core.n_features > CACHED_CELLS else 0
+    cdef int64_t t = start, fetched = steps.n
     cdef bint ended = False
     core.n_actions = 1
+    if core.n_features > 128 if kind == DENSE else core.n_features <= CACHED_CELLS:
+        fetched = 0
     while t < stop:
         # The inner loop holds only the usual step, so that its variables stay in registers.
         while t < stop:
