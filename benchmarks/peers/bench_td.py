@@ -74,7 +74,9 @@ def test_td_lambda(race, contender, kind, size, n_steps, peer_steps, target):
     if contender == "rlcore":
         race(job, contender, lambda: learner.learn(*work.columns), steps=n_steps, target=target)
         return
-    loop = compiled({"table": table_loop, "sparse": sparse_loop, "dense": dense_loop}[kind], contender)
+    loop = compiled(
+        {"table": table_loop, "sparse": sparse_loop, "dense": dense_loop}[kind], contender
+    )
     (weights, traces), columns = np.zeros((2, size)), work.head(peer_steps)
     loop(weights, traces, *columns, work.step_size)
     learner.learn(*columns)

@@ -8,6 +8,7 @@ from rlcore._common._platform cimport flat_double, flat_int, unlikely
 from rlcore._common._random cimport Stream, below, uniform
 from rlcore.td._core cimport Core, Lesson, admit, advance, cut_traces, estimate, tidy
 from rlcore.td._encoder cimport TABLE, Kind, View
+from rlcore.td._schedule cimport AUTOMATIC
 
 
 cdef enum Target:
@@ -105,6 +106,9 @@ cdef inline flat_int learn_from(
         else:
             cut_traces(core, kind)
     advance(core, kind, x, action, &lesson)
+    if lesson.circular and actor.target == GREEDY and core.schedule.rule == AUTOMATIC:
+        # Noise that reached an action which stays in place would feed on its own maximum.
+        cut_traces(core, kind)
     tidy(core, kind)
     core.history.bootstrap = bootstrap
     return True

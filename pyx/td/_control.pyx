@@ -84,6 +84,8 @@ cdef class Controller(Learner):
         # A policy that changes makes old returns stale, and Q(λ) also cuts its traces short.
         if n > 1:
             self.core.reliance = max(self.core.reliance, 0.5 if target == GREEDY else 0.2)
+        if target == GREEDY:
+            self.core.circular_share = max(1 - self.core.discount, 0.01)
         if self.core.schedule.rule == AUTOMATIC:
             tune(&self.core, self.coder.kind)
 

@@ -22,10 +22,11 @@ cdef enum Trace:
 
 cdef struct History:
     # What a learner has seen.
-    int64_t steps, terminations, episode_steps, longest_episode
+    int64_t steps, terminations, truncations, episode_steps, longest_episode
     double gain
     double bootstrap  # the estimate of the next state that the last step used
     double horizon  # how many steps ahead a reward matters
+    double cut_rate  # truncations per step, as the last episode ended
     double largest_reward, initial_norm, error_limit
     double first_peak, peak, mass  # the first, the largest and the sum of the squared norms
     double pace  # the latest default step for dense features, in units of the schedule's scale
@@ -37,7 +38,7 @@ cdef struct History:
 cdef struct Core:
     int64_t n_features, n_actions
     double discount, lam, decay
-    double reliance  # the share of an error that rests on other estimates
+    double reliance  # the share of an error that rests on other estimates, truncation aside
     double circular_share  # of an error that a step back to the same state does not itself repeat
     Trace trace
     bint average, traced, offline
@@ -97,8 +98,9 @@ cdef inline flat_void limit_step(Core* core, Kind kind) noexcept nogil:
 cdef inline flat_void tune(Core* core, Kind kind) noexcept nogil:
     """Set the default step size from the history. docs/td.md gives the reasons."""
     cdef History* history = &core.history
-    core.schedule.linear = 0.5 / (1 + core.reliance * (history.horizon - 1))
-    core.schedule.root = 1 / (1 + 0.3 * core.reliance * (min(history.horizon, 1000.0) - 1))
+    cdef double reliance = min(core.reliance + history.cut_rate, 1.0)
+    core.schedule.linear = 0.5 / (1 + reliance * (history.horizon - 1))
+    core.schedule.root = 1 / (1 + 0.3 * reliance * (min(history.horizon, 1000.0) - 1))
     if kind != TABLE:
         limit_step(core, kind)
     core.schedule.scale = 1 / history.peak if history.peak > 0 else 1
@@ -149,6 +151,8 @@ cdef inline flat_int admit(
         if unlikely(large or history.steps < 1000):
             # Until the peak is known, a step sized for small features could meet large ones.
             peak = max(peak, squared_norm(kind, following))
+        if unlikely(peak > 1e300):
+            return False
         first_peak = first_peak if first_peak > 0 else peak
     if unlikely(large):
         limit = largest * min(history.steps + 1.0, 1 / (1 - core.discount))
@@ -208,7 +212,7 @@ cdef inline flat_void advance_lazy(
                 # Steps that are held back must not add up to more than the whole error.
                 step *= 1 - core.spent[index]
                 counts *= 1 - core.spent[index]
-            core.spent[index] += step / core.schedule.scale if automatic else 1
+            core.spent[index] += max(step / core.schedule.scale, 1e-300) if automatic else 1
         amount = step * value_at(x, k)
         if not core.traced:
             cell.base += amount * error
@@ -327,15 +331,19 @@ cdef inline flat_void cut_traces(Core* core, Kind kind) noexcept nogil:
 cdef inline flat_void end_episode(Core* core, Kind kind, bint terminated) noexcept nogil:
     cdef History* history = &core.history
     cdef int64_t k, index
+    if history.episode_steps == 0:
+        return
     cut_traces(core, kind)
     history.episode_steps = 0
-    if terminated:
-        history.terminations += 1
-        if core.schedule.rule == AUTOMATIC:
+    history.terminations += terminated
+    history.truncations += not terminated
+    if core.schedule.rule == AUTOMATIC:
+        history.cut_rate = history.truncations / <double>history.steps
+        if terminated:
             history.horizon = history.steps / (
                 (1 - core.discount) * history.steps + core.discount * history.terminations
             )
-            tune(core, kind)
+        tune(core, kind)
     if core.offline:
         if kind == DENSE:
             memcpy(core.frozen, core.weights, core.n_features * core.n_actions * sizeof(double))

@@ -80,7 +80,7 @@ cdef inline flat_int play(
             core, actor, TABLE, &x, action, outcome.reward, &following, &choices, &run.place
         )):
             return False
-        if record(core, run, &outcome):
+        if record(core, run, &outcome) or run.steps == stop:
             continue
         if not core.traced and actor.target != SAMPLED and next_state != state:
             # Without a trace, the step has left the next state's scores as they were.

@@ -16,7 +16,7 @@ from rlcore.td._encoder cimport (
     DENSE, SPARSE, TABLE, TILES, Batch, Coder, Encoder, Kind, Scratch, View, read_state
 )
 from rlcore.td._lazy cimport Cell, weight_of
-from rlcore.td._schedule cimport AUTOMATIC, Schedule
+from rlcore.td._schedule cimport AUTOMATIC, as_schedule
 
 from rlcore._common import checks
 from rlcore._common.errors import DivergenceError
@@ -48,13 +48,6 @@ cdef object aligned_zeros(int64_t size):
     array = zeros(size + 7, cnp.NPY_FLOAT64)
     cdef int64_t start = -(<size_t>cnp.PyArray_DATA(array) >> 3) & 7
     return array[start:start + size]
-
-
-cdef Schedule as_schedule(tuple numbers):
-    cdef Schedule schedule
-    schedule.rule, schedule.scale, schedule.offset, schedule.power = numbers
-    schedule.linear, schedule.root, schedule.least = 0, 0, 1
-    return schedule
 
 
 cdef inline flat_void estimate_rows(

@@ -162,12 +162,13 @@ cdef int64_t follow_any(Core* shared, Steps* steps, int64_t start, int64_t stop)
     return stop
 
 
+cdef inline void open_steps(Steps* steps, Learner learner, int64_t n) noexcept:
+    steps.n, steps.coder = n, &learner.coder
+    steps.scratch, steps.next_scratch = &learner.scratch, &learner.next_scratch
+
+
 cdef class Predictor(Learner):
     """The compiled half of `TDLambda`."""
-
-    cdef inline void open_steps(self, Steps* steps, int64_t n) noexcept:
-        steps.n, steps.coder = n, &self.coder
-        steps.scratch, steps.next_scratch = &self.scratch, &self.next_scratch
 
     def update(self, state, reward, next_state, terminated=False, truncated=False):
         """Learn from one step.
@@ -204,7 +205,7 @@ cdef class Predictor(Learner):
             _next_state = encoder.open_one(&steps.next_states, "next_state", next_state)
         elif self.core.average:
             self.refuse_ending()
-        self.open_steps(&steps, 1)
+        open_steps(&steps, self, 1)
         steps.rewards, steps.terminated, steps.truncated = &paid, &ended, &cut
         self.wait()
         if follow_any(&self.core, &steps, 0, 1) == 0:
@@ -217,7 +218,7 @@ cdef class Predictor(Learner):
         cdef Steps steps
         cdef int64_t done = 0, stop = 0, n = encoder.open_many(&steps.states, <tuple?>states[:])
         encoder.open_many(&steps.next_states, <tuple?>next_states[:])
-        self.open_steps(&steps, n)
+        open_steps(&steps, self, n)
         steps.rewards = doubles(rewards, n)
         steps.terminated, steps.truncated = bools(terminated, n), bools(truncated, n)
         if self.core.average and terminated.any():

@@ -16,6 +16,13 @@ cdef struct Schedule:
     double linear, root, least  # for AUTOMATIC; see `step_size`
 
 
+cdef inline Schedule as_schedule(tuple numbers):
+    cdef Schedule schedule
+    schedule.rule, schedule.scale, schedule.offset, schedule.power = numbers
+    schedule.linear, schedule.root, schedule.least = 0, 0, 1
+    return schedule
+
+
 cdef inline flat_double step_size(const Schedule* schedule, double n) noexcept nogil:
     """The size of the step that follows `n` earlier ones."""
     if schedule.rule == CONSTANT:

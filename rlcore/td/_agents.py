@@ -60,7 +60,8 @@ class Agent(Linear, Controller):
         gain_step_size: StepSize = None,
         rng: Seed = None,
     ) -> None:
-        target = self._target
+        if type(self) is Agent:
+            raise TypeError("Agent is only a base; use td.Sarsa, td.ExpectedSarsa or td.QLearning")
         n_actions = checks.integer("n_actions", n_actions, 1, 2**31 - 1)
         minimize = None if minimize is None else bool(checks.flags("minimize", minimize, 0))
         self._configure(
@@ -73,8 +74,8 @@ class Agent(Linear, Controller):
             initial_weights=initial_weights,
             trace=trace,
         )
-        self._settings.update(n_actions=n_actions, minimize=minimize)
-        self._setup_actor(target, rng)
+        self._settings = {"n_actions": n_actions, **self._settings, "minimize": minimize}
+        self._setup_actor(self._target, rng)
         self._set_sign(bool(minimize))
         self.epsilon = epsilon
 

@@ -160,4 +160,5 @@ class Linear(Storable, Learner):
         ]
         gain = f", gain {self.gain:.6g}" if self.discount == "average" else ""
         listed = ", ".join([repr(self.features), *settings, *parts])
-        return f"{type(self).__name__}({listed}; {self.steps:,} steps{gain})"
+        steps = "1 step" if self.steps == 1 else f"{self.steps:,} steps"
+        return f"{type(self).__name__}({listed}; {steps}{gain})"

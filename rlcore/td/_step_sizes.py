@@ -9,15 +9,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rlcore._common import checks
-from rlcore._common._runtime import Watch
 from rlcore._common.checks import Seed
-from rlcore._common.errors import DivergenceError
 from rlcore._common.storage import Storable
+from rlcore.td._approximation import iterate
 
 # The kernels' `Rule`.
 _CONSTANT, _ROBBINS_MONRO, _AUTOMATIC = range(3)
-_GROWTH_LIMIT = 1e12
-_STEPS_PER_LOOK = 16
 
 
 @dataclass(frozen=True)
@@ -122,7 +119,7 @@ def fixed_point(
     Raises
     ------
     DivergenceError
-        If the estimate grows far beyond the start and the first samples.
+        If the samples grow far beyond the start and the first of them.
 
     Examples
     --------
@@ -137,48 +134,6 @@ def fixed_point(
     first = checks.floats("start", start)
     n_steps = checks.integer("n_steps", n_steps)
     step_size = check_step_size("step_size", step_size)
-    _, scale, offset, power = as_schedule(
-        RobbinsMonro(power=0.5) if step_size is None else step_size
-    )
-    generator = np.random.default_rng(rng)
-    is_number = first.ndim == 0
-    estimate: Any = first.item() if is_number else first.copy()
-    # The iterates after `skipped` are averaged.
+    schedule = as_schedule(RobbinsMonro(power=0.5) if step_size is None else step_size)
     skipped = n_steps // 4 if step_size is None else n_steps - 1
-    total: Any = 0.0
-    explained = float(abs(first).max(initial=0))
-
-    with Watch("sampling", n_steps, progress) as watch:
-        for n in range(1, n_steps + 1):
-            # A copy lets `sample` work in place.
-            value: Any = sample(estimate if is_number else estimate.copy(), generator)
-            if not (type(value) is float if is_number else _is_like(value, first)):
-                value = checks.floats("the result of sample", value)
-                checks.shape("the result of sample", value, first.shape)
-                value = value.item() if is_number else value
-            estimate += scale * (offset + n) ** -power * (value - estimate)
-            if n > skipped:
-                total += estimate
-            if n % _STEPS_PER_LOOK == 1 or n == n_steps:
-                size = abs(estimate) if is_number else abs(estimate).max(initial=0)
-                explained = _check_growth(size, explained, n)
-                watch.tick(n)
-    return total / (n_steps - skipped) if n_steps else estimate
-
-
-def _is_like(value: Any, first: checks.Floats) -> bool:
-    return type(value) is np.ndarray and value.shape == first.shape and value.dtype.kind == "f"
-
-
-def _check_growth(size: float, explained: float, n: int) -> float:
-    """Raise if the estimate has run away. Returns the size that the early samples explain."""
-    if math.isnan(size) or (math.isinf(size) and n == 1):
-        raise ValueError(f"sample returned NaN or infinity within the first {n:,} steps")
-    if n == 1 or explained == 0:
-        return max(explained, size)
-    if size > _GROWTH_LIMIT * max(explained, 1.0):
-        raise DivergenceError(
-            f"the estimate has diverged: it grew from {explained:.3g} to {size:.3g} in {n:,} "
-            "steps. Check that the mean of sample is a contraction, or lower step_size"
-        )
-    return explained
+    return iterate(sample, first, np.random.default_rng(rng), n_steps, skipped, schedule, progress)
