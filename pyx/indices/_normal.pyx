@@ -9,6 +9,7 @@ is held on an even grid that starts exactly there. The expectation is then a con
 trapezoidal rule, whose only error of note is at the edge, where Gregory's weights correct it.
 """
 
+cimport cython
 cimport numpy as cnp
 from libc.math cimport M_PI, ceil, exp, floor, log, log1p, pow, sqrt
 from libc.stdint cimport int64_t
@@ -65,6 +66,7 @@ cdef wide_void convolve(
             out[tile * TILE + i] = sums[i]
 
 
+@cython.final
 cdef class Recursion:
     """V at one n, on the points edge + i * spacing. Past `size` of them it is x / (1 - α)."""
 

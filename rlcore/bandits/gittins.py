@@ -2,7 +2,6 @@
 
 from rlcore._common import checks
 from rlcore._common.checks import Seed
-from rlcore.bandits._gittins import GittinsRule
 from rlcore.bandits.inputs import Arms, Range
 from rlcore.bandits.policy import Policy
 
@@ -51,6 +50,9 @@ class Gittins(Policy, tag="bandits.Gittins"):
         reward_range: Range = (0, 1),
         rng: Seed = None,
     ) -> None:
+        # Imported here: it brings in SciPy's linear algebra, which no other policy needs.
+        from rlcore.bandits._gittins import GittinsRule
+
         discount = checks.real("discount", discount, 0, _MAX_DISCOUNT)
         shapes = checks.within("prior", prior, 1e-6, 1e6)
         checks.shape("prior", shapes, (2,))

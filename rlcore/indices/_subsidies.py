@@ -153,7 +153,7 @@ def _from_both_ends(arm: Arm, peaks: list[float], watch: Watch) -> Floats:
     sliver = _SLIVER * (1 + abs(high))
     if abs(high - low) <= sliver and not (falling - rising > sliver).any():
         rising[np.isnan(rising)] = (low + high) / 2
-        return np.where(np.isnan(falling), rising, falling)
+        return np.asarray(np.where(np.isnan(falling), rising, falling))
     if multichain:
         raise ValueError(
             "the average does not settle this arm's indices: at some subsidy, the optimal policy "
