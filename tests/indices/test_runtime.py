@@ -1,6 +1,7 @@
 import gc
 import multiprocessing
 import signal
+import sys
 import time
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
@@ -99,6 +100,7 @@ def test_fill_that_outgrows_the_memory_is_an_error(monkeypatch):
         indices.gittins(scattered(50_000, 4), np.arange(50_000), 0.9)
 
 
+@pytest.mark.filterwarnings("ignore:.*_clear_type_cache:DeprecationWarning")
 def test_calls_leak_nothing():
     chain, rewards = scattered(40, 1), np.arange(40)
 
@@ -110,10 +112,11 @@ def test_calls_leak_nothing():
             indices.gittins_normal(1, 0.5)
             indices.bayes_optimal(2).action([0, 0], [0, 0])
         gc.collect()
+        sys._clear_type_cache()  # It holds on to the names that NumPy looks up.
         return tracemalloc.get_traced_memory()[0]
 
     tracemalloc.start()
     try:
-        assert -calls(100) + calls(600) < 24 * 600  # No Python object is smaller.
+        assert -calls(100) + calls(400) < 16 * 400  # No Python object is smaller.
     finally:
         tracemalloc.stop()
