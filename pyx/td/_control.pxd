@@ -22,7 +22,8 @@ cdef class Controller(Learner):
 
     cdef object open_mask(self, str name, object mask)
     cdef Choices choices_of(self, const View* x, const uint8_t* mask) noexcept nogil
-    cdef int64_t best_action(
-        self, const Batch* batch, int64_t t, const uint8_t* mask
+    cdef void bar_unavailable(self, int64_t state, double* row) noexcept
+    cdef bint choose(
+        self, const Batch* batch, int64_t t, const uint8_t* mask, int64_t* action
     ) noexcept nogil
     cdef int64_t as_action(self, str name, object value) except -1

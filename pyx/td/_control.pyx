@@ -3,7 +3,7 @@
 import numpy as np
 
 cimport numpy as cnp
-from libc.math cimport INFINITY, NAN
+from libc.math cimport INFINITY, NAN, isfinite
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
 from libc.string cimport memcpy
 
@@ -275,60 +275,106 @@ cdef class Controller(Learner):
         """As `steps`, for a caller who holds the agent."""
         return self.core.history.steps
 
-    def _bar_unavailable(self, states, values):
-        """Give the worst value to each action that is not on its state's list."""
-        cdef int64_t t, k, width = self.core.n_actions, n = states.n
-        cdef const int64_t* indices = longs(states.indices, n) if self._menu else NULL
-        cdef double* row = doubles(values, n * width)
-        cdef Choices choices
-        self.wait()
-        if indices == NULL or self.first_pair == NULL:
-            return
-        for t in range(n):
-            choices = listed_choices(self.first_pair, self.pair_actions, indices[t])
-            if 0 < choices.n < width:
-                memcpy(self.actor.scores, row, width * sizeof(double))
-                for k in range(width):
-                    row[k] = -self.actor.sign * INFINITY
-                for k in range(choices.n):
-                    row[action_at(&choices, k)] = self.actor.scores[action_at(&choices, k)]
-            row += width
+    def q_values(self, states):
+        """The value of each action in one state, or a row of them for each state of a batch.
 
-    cdef int64_t best_action(
-        self, const Batch* batch, int64_t t, const uint8_t* mask
+        An action that a model made unavailable has -inf, or +inf as a cost.
+
+        Examples
+        --------
+        >>> from rlcore import td
+        >>> td.Sarsa(td.Tabular(2), 2, discount=0.9, initial_weights=[[1, 2], [3, 4]]).q_values(1)
+        array([3., 4.])
+        """
+        cdef Batch batch
+        cdef int64_t t, n, width = self.core.n_actions
+        _opened = self.open_states(&batch, &n, states)
+        values = self.estimate_states(&batch, 1 if n < 0 else n, states)
+        cdef double* rows = <double*>cnp.PyArray_DATA(values)
+        self.wait()
+        if self.first_pair != NULL:
+            for t in range(1 if n < 0 else n):
+                self.bar_unavailable(batch.indices[t], rows + t * width)
+        return values if n < 0 else values.reshape(n, width)
+
+    cdef void bar_unavailable(self, int64_t state, double* row) noexcept:
+        """Give the worst value to each action that is not on the state's list."""
+        cdef Choices choices = listed_choices(self.first_pair, self.pair_actions, state)
+        cdef int64_t k, width = self.core.n_actions
+        if 0 < choices.n < width:
+            memcpy(self.actor.scores, row, width * sizeof(double))
+            for k in range(width):
+                row[k] = -self.actor.sign * INFINITY
+            for k in range(choices.n):
+                row[action_at(&choices, k)] = self.actor.scores[action_at(&choices, k)]
+
+    def greedy(self, states, available=None):
+        """The best action in one state, or in each of a batch. Exact ties are broken at random.
+
+        Parameters
+        ----------
+        states
+            One state or a batch.
+        available : mask, optional
+            Of the actions: one for all states, or a row for each. The default is as in `act`.
+
+        Returns
+        -------
+        int or ndarray
+            -1 where no action is available, as in a terminal state of a model.
+
+        Examples
+        --------
+        >>> from rlcore import td
+        >>> agent = td.Sarsa(td.Tabular(2), 2, discount=0.9, initial_weights=[[1, 2], [4, 3]])
+        >>> agent.greedy([0, 1])
+        array([1, 0])
+        """
+        cdef Batch batch
+        cdef int64_t t, n, width = self.core.n_actions, mask_stride = 0
+        _opened = self.open_states(&batch, &n, states)
+        cdef int64_t count = 1 if n < 0 else n
+        cdef int64_t cost = 2 * width * (1 + batch.width + self.coder.tilings)
+        if available is not None and checks.numeric("available", available).ndim == 2:
+            masks, mask_stride = checks.flags("available", available), width
+            checks.shape("available", masks, (count, width))
+        else:
+            masks = self.open_mask("available", available)
+        cdef uint8_t* mask = bools(masks, count * width if mask_stride else width)
+        result = empty(count, cnp.NPY_INT64)
+        cdef int64_t* out = longs(result, count)
+        cdef bint finite = True
+        cdef Watch watch
+        if count * cost < 200_000:
+            self.wait()
+            for t in range(count):
+                finite &= self.choose(&batch, t, mask + t * mask_stride, out + t)
+        else:
+            watch = Watch("choosing", count, False)
+            with self, watch, nogil:
+                for t in range(count):
+                    finite &= self.choose(&batch, t, mask + t * mask_stride, out + t)
+                    if watch.interrupted(cost, t):
+                        break
+        if not finite:
+            self.refuse_vectors(states)
+        return out[0] if n < 0 else result
+
+    cdef bint choose(
+        self, const Batch* batch, int64_t t, const uint8_t* mask, int64_t* action
     ) noexcept nogil:
+        """Find the best action in row `t`, and say whether its value is finite."""
         cdef View x
         read_state(&x, &self.coder, self.coder.kind, batch, t, &self.scratch)
         cdef Choices choices = self.choices_of(&x, mask)
+        action[0] = -1
         if choices.n == 0:
-            return -1
+            return True
         cdef double best = score_any(&self.core, self.coder.kind, &x, &choices, &self.actor)
-        return action_at(&choices, pick_best(&self.tie_stream, &choices, self.actor.scores, best))
-
-    def _plain_greedy(self, state):
-        """The best action in one state that needs no conversion; otherwise None."""
-        cdef Batch batch
-        if not self.reader().is_plainly_one(&batch, state):
-            return None
-        self.wait()
-        return self.best_action(&batch, 0, NULL)
-
-    def _greedy(self, states, masks):
-        """The best action in each checked state, or -1 where there is none."""
-        cdef Batch batch
-        cdef int64_t t, width = self.core.n_actions
-        cdef int64_t n = self.reader().open_many(&batch, <tuple?>states[:])
-        cdef int64_t cost = 2 * width * (1 + batch.width + self.coder.tilings)
-        cdef uint8_t* mask = bools(masks, n * width)
-        result = empty(n, cnp.NPY_INT64)
-        cdef int64_t* out = longs(result, n)
-        cdef Watch watch = Watch("choosing", n, False)
-        with self, watch, nogil:
-            for t in range(n):
-                out[t] = self.best_action(&batch, t, NULL if mask == NULL else mask + t * width)
-                if watch.interrupted(cost, t):
-                    break
-        return result
+        action[0] = action_at(
+            &choices, pick_best(&self.tie_stream, &choices, self.actor.scores, best)
+        )
+        return isfinite(best)
 
     def _actor_snapshot(self):
         cdef int64_t k

@@ -179,6 +179,11 @@ cdef inline flat_double negligible(const Core* core) noexcept nogil:
     return 1e-14 * min(core.schedule.scale, 1.0)
 
 
+cdef inline flat_int counts_visits(const Core* core, Kind kind) noexcept nogil:
+    """Whether each cell has a step size of its own."""
+    return core.schedule.rule == AUTOMATIC or (kind == TABLE and core.schedule.rule != CONSTANT)
+
+
 cdef inline flat_void advance_lazy(
     Core* core, Kind kind, const View* x, int64_t action, const Lesson* lesson
 ) noexcept nogil:
@@ -188,7 +193,7 @@ cdef inline flat_void advance_lazy(
     cdef int64_t k, index
     cdef double amount, counts, step = core.schedule.scale, overlap = 0, factor = 1 / lazy.scale
     cdef bint automatic = core.schedule.rule == AUTOMATIC
-    cdef bint counted = automatic or (kind == TABLE and core.schedule.rule != CONSTANT)
+    cdef bint counted = counts_visits(core, kind)
     if not counted:
         step = step_size(&core.schedule, core.history.steps)
     if core.traced and core.trace == TRUE_ONLINE:

@@ -56,10 +56,14 @@ cdef class Encoder:
     cdef tuple arrays
 
     cdef object open_one(self, Batch* batch, str name, object state)
+    cdef int64_t open_array(self, Batch* batch, object states, bint many) noexcept
     cdef bint open_plain(self, Batch* batch, object state) noexcept
     cdef bint is_plainly_one(self, Batch* batch, object states) noexcept
     cdef int64_t open_many(self, Batch* batch, tuple states) except -1
     cdef object open_scratch(self, Scratch* scratch, bint merge)
+
+
+cdef bint all_finite(const double* values, int64_t n) noexcept nogil
 
 
 cdef inline int64_t plain_index(object item) noexcept:

@@ -1,22 +1,48 @@
 """The compiled side of a features object."""
 
 cimport numpy as cnp
-from libc.float cimport DBL_MAX
-from libc.math cimport fabs
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uint64_t
 
 from rlcore._common._arrays cimport data_of, doubles, empty, longs, zeros
+from rlcore._common._platform cimport wide_int, wide_void
 
 cnp.import_array()
 
 
-cdef inline bint is_vector(object state, int kind) noexcept:
+cdef inline bint is_packed(object states, int kind, int ndim) noexcept:
     return (
-        cnp.PyArray_CheckExact(state)
-        and cnp.PyArray_NDIM(<cnp.ndarray>state) == 1
-        and cnp.PyArray_TYPE(<cnp.ndarray>state) == kind
-        and cnp.PyArray_ISCARRAY_RO(<cnp.ndarray>state)
+        cnp.PyArray_CheckExact(states)
+        and cnp.PyArray_NDIM(<cnp.ndarray>states) == ndim
+        and cnp.PyArray_TYPE(<cnp.ndarray>states) == kind
+        and cnp.PyArray_ISCARRAY_RO(<cnp.ndarray>states)
     )
+
+
+cdef wide_int all_below(const int64_t* indices, int64_t n, int64_t bound) noexcept nogil:
+    cdef uint64_t largest = 0
+    cdef int64_t k
+    for k in range(n):
+        largest = max(largest, <uint64_t>indices[k])
+    return largest < <uint64_t>bound
+
+
+cdef wide_int none_faulty(const double* values, int64_t n) noexcept nogil:
+    cdef int64_t k, faults = 0
+    for k in range(n):
+        faults |= values[k] - values[k] != 0
+    return not faults
+
+
+cdef bint all_finite(const double* values, int64_t n) noexcept nogil:
+    return none_faulty(values, n)
+
+
+cdef wide_void find_all_tiles(
+    const Coder* coder, const double* points, int64_t n, int64_t* active
+) noexcept nogil:
+    cdef int64_t t
+    for t in range(n):
+        find_tiles(coder, points + t * coder.n_axes, active + t * coder.tilings)
 
 
 cdef object as_vector(object state, bint whole):
@@ -66,41 +92,59 @@ cdef class Encoder:
     def _tiles(self, tuple states):
         """The active features of each point, end to end."""
         cdef Batch batch
-        cdef int64_t t, n = self.open_many(&batch, states), tilings = self.coder.tilings
+        cdef int64_t n = self.open_many(&batch, states), tilings = self.coder.tilings
         result = empty(n * tilings, cnp.NPY_INT64)
         cdef int64_t* active = longs(result, n * tilings)
         with nogil:
-            for t in range(n):
-                find_tiles(&self.coder, batch.values + t * batch.width, active + t * tilings)
+            find_all_tiles(&self.coder, batch.values, n, active)
         return result
+
+    def _plain(self, states):
+        """The fields of `States` for a valid batch that is already in its final form, or None."""
+        cdef Batch batch
+        cdef int64_t n = self.open_array(&batch, states, True)
+        if n < 0:
+            return None
+        if batch.values == NULL:
+            return n, batch.width, states.ravel(), None, None
+        return n, batch.width, None, None, states
+
+    cdef int64_t open_array(self, Batch* batch, object states, bint many) noexcept:
+        """Point `batch` at a valid array in its final form, and count its states; otherwise -1.
+
+        A batch of dense vectors is not searched for NaN, which would take as long as using it.
+        """
+        cdef Kind kind = self.coder.kind
+        cdef int64_t t, k, n, width, n_features = self.coder.n_features
+        cdef bint valid = True, whole = kind == TABLE or kind == SPARSE
+        cdef int ndim = many + (kind != TABLE)
+        if not is_packed(states, cnp.NPY_INT64 if whole else cnp.NPY_FLOAT64, ndim):
+            return -1
+        cdef cnp.ndarray array = <cnp.ndarray>states
+        n = cnp.PyArray_DIM(array, 0) if many else 1
+        width = 1 if kind == TABLE else cnp.PyArray_DIM(array, many)
+        batch.width, batch.offsets, batch.values, batch.singles = width, NULL, NULL, NULL
+        if whole:
+            batch.indices = <int64_t*>cnp.PyArray_DATA(array)
+            valid = kind == TABLE or width != n_features
+            return n if valid and all_below(batch.indices, n * width, n_features) else -1
+        if width != (n_features if kind == DENSE else self.coder.n_axes):
+            return -1
+        batch.values = <double*>cnp.PyArray_DATA(array)
+        if kind == DENSE:
+            return n if many or all_finite(batch.values, width) else -1
+        for t in range(n):
+            for k in range(width):
+                valid &= self.lowest[k] <= batch.values[t * width + k] <= self.highest[k]
+        return n if valid else -1
 
     cdef bint open_plain(self, Batch* batch, object state) noexcept:
         """Point `batch` at one state, if that is valid and already in its final form."""
-        cdef Kind kind = self.coder.kind
-        cdef int64_t k, n_features = self.coder.n_features
-        cdef bint valid = True
+        if self.coder.kind != TABLE:
+            return self.open_array(batch, state, False) == 1
         batch.offsets, batch.values, batch.singles = NULL, NULL, NULL
-        if kind == TABLE:
-            batch.lone, batch.indices, batch.width = plain_index(state), &batch.lone, 1
-            return 0 <= batch.lone < n_features
-        if not is_vector(state, cnp.NPY_INT64 if kind == SPARSE else cnp.NPY_FLOAT64):
-            return False
-        batch.width = cnp.PyArray_DIM(<cnp.ndarray>state, 0)
-        if kind == SPARSE:
-            batch.indices = <int64_t*>cnp.PyArray_DATA(<cnp.ndarray>state)
-            for k in range(batch.width):
-                valid &= <size_t>batch.indices[k] < <size_t>n_features
-            return valid and batch.width != n_features
-        if batch.width != (n_features if kind == DENSE else self.coder.n_axes):
-            return False
-        batch.values = <double*>cnp.PyArray_DATA(<cnp.ndarray>state)
-        if kind == DENSE:
-            for k in range(batch.width):
-                valid &= fabs(batch.values[k]) <= DBL_MAX
-        else:
-            for k in range(batch.width):
-                valid &= self.lowest[k] <= batch.values[k] <= self.highest[k]
-        return valid
+        batch.lone, batch.indices, batch.width = plain_index(state), &batch.lone, 1
+        return 0 <= batch.lone < self.coder.n_features
 
     cdef bint is_plainly_one(self, Batch* batch, object states) noexcept:
         """As `open_plain`, where a batch is allowed too. A vector of one entry is a batch."""

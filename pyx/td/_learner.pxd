@@ -3,7 +3,7 @@ from libc.stdint cimport int64_t
 
 from rlcore._common._runtime cimport Guarded
 from rlcore.td._core cimport Core
-from rlcore.td._encoder cimport Coder, Encoder, Scratch
+from rlcore.td._encoder cimport Batch, Coder, Encoder, Scratch
 
 
 cdef class Learner(Guarded):
@@ -16,7 +16,10 @@ cdef class Learner(Guarded):
 
     cdef int refuse_step(self, double error) except -1
     cdef int refuse_ending(self) except -1
+    cdef int refuse_vectors(self, object states) except -1
     cdef Encoder reader(self)
+    cdef object open_states(self, Batch* batch, int64_t* n, object states)
+    cdef object estimate_states(self, const Batch* batch, int64_t n, object states)
 
 
 cdef double checked_number(str name, object value) except? -1

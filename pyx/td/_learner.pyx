@@ -10,16 +10,17 @@ from rlcore._common._arrays cimport doubles, empty, longs, zeros
 from rlcore._common._platform cimport flat_void, wide_void
 from rlcore._common._runtime cimport Guarded, Watch
 from rlcore.td._core cimport (
-    ACCUMULATING, REPLACING, TRUE_ONLINE, Core, History, Trace, end_episode, estimate, tune
+    ACCUMULATING, REPLACING, TRUE_ONLINE, Core, Trace, counts_visits, end_episode, estimate, tune
 )
 from rlcore.td._encoder cimport (
-    DENSE, SPARSE, TABLE, TILES, Batch, Coder, Encoder, Kind, Scratch, View, read_state
+    DENSE, SPARSE, TABLE, TILES, Batch, Coder, Encoder, Kind, Scratch, View, all_finite, read_state
 )
 from rlcore.td._lazy cimport Cell, weight_of
 from rlcore.td._schedule cimport AUTOMATIC, as_schedule
 
 from rlcore._common import checks
 from rlcore._common.errors import DivergenceError
+from rlcore._common.memory import require_memory
 
 cnp.import_array()
 
@@ -68,7 +69,10 @@ cdef wide_void estimate_all(
 ) noexcept nogil:
     cdef Core core = shared[0]
     scratch.slots = NULL
-    if coder.kind == TABLE:
+    if coder.kind == TABLE and core.n_actions == 1 and not core.offline:
+        core.n_actions = 1
+        estimate_rows(&core, coder, TABLE, batch, &scratch, start, stop, out)
+    elif coder.kind == TABLE:
         estimate_rows(&core, coder, TABLE, batch, &scratch, start, stop, out)
     elif coder.kind == DENSE:
         estimate_rows(&core, coder, DENSE, batch, &scratch, start, stop, out)
@@ -124,6 +128,8 @@ cdef class Learner(Guarded):
             arrays.update(zip(("weights", "traces", "marks", "visits"), cells.transpose(2, 0, 1)))
             self.room.append(empty(size + 1, cnp.NPY_INT64))
             core.lazy.cells = <Cell*>doubles(cells, 4 * size)
+            if not counts_visits(core, self.coder.kind):
+                del arrays["visits"]
             core.lazy.live = longs(self.room[2], size + 1)
             if offline:
                 arrays["frozen"], arrays["spent"] = np.zeros((2, core.n_features, n_actions))
@@ -190,70 +196,93 @@ cdef class Learner(Guarded):
                 weights[index] = weight_of(&core.lazy, core.lazy.cells + index)
         return result
 
-    def _estimates(self, states):
-        """The estimates for checked states, end to end: one for each action of each state."""
-        cdef Batch batch
-        cdef int64_t start = 0, stop, n = self.reader().open_many(&batch, <tuple?>states[:])
+    cdef object open_states(self, Batch* batch, int64_t* n, object states):
+        """Check one state, for which `n` is -1, or a batch. Keep the result with the batch."""
+        cdef Encoder encoder = self.reader()
+        n[0] = -1
+        if encoder.is_plainly_one(batch, states):
+            return states
+        n[0] = encoder.open_array(batch, states, True)
+        if n[0] >= 0:
+            return states
+        if encoder._is_one("states", states):
+            return encoder.open_one(batch, "states", states)
+        checked = encoder._unscanned("states", states)
+        n[0] = encoder.open_many(batch, <tuple?>checked[:])
+        return checked
+
+    cdef object estimate_states(self, const Batch* batch, int64_t n, object states):
+        """The estimates for opened states, end to end: one for each action of each state."""
+        cdef int64_t start = 0, stop, size = n * self.core.n_actions
         cdef double cost = 2.0 * self.core.n_actions * (1 + batch.width + self.coder.tilings)
         cdef int64_t stride = steps_per_poll(cost)
-        result = empty(n * self.core.n_actions, cnp.NPY_FLOAT64)
-        cdef double* out = doubles(result, n * self.core.n_actions)
+        cdef Watch watch
+        if n > stride:
+            require_memory(f"the estimates for {n:,} states", 8.0 * n * self.core.n_actions)
+        result = empty(size, cnp.NPY_FLOAT64)
+        cdef double* out = doubles(result, size)
         if n <= stride:
             self.wait()
-            estimate_all(&self.core, &self.coder, &batch, self.scratch, 0, n, out)
-            return result
-        cdef Watch watch = Watch("predicting", n, False)
-        with self, watch, nogil:
-            while start < n and not watch.interrupted(200_000, start):
-                stop = min(start + stride, n)
-                estimate_all(&self.core, &self.coder, &batch, self.scratch, start, stop, out)
-                start = stop
+            estimate_all(&self.core, &self.coder, batch, self.scratch, 0, n, out)
+        elif self.coder.kind == DENSE and type(states) is np.ndarray and batch.width > 1:
+            with np.errstate(all="ignore"):
+                np.matmul(states, self._weights(), result.reshape(n, -1))
+        else:
+            watch = Watch("predicting", n, False)
+            with self, watch, nogil:
+                while start < n and not watch.interrupted(200_000, start):
+                    stop = min(start + stride, n)
+                    estimate_all(&self.core, &self.coder, batch, self.scratch, start, stop, out)
+                    start = stop
+        if self.coder.kind == DENSE and not all_finite(out, size):
+            self.refuse_vectors(states)
         return result
 
-    def _plain_estimates(self, state):
-        """The estimates for one state that needs no conversion; otherwise None."""
-        cdef Batch batch
-        if not self.reader().is_plainly_one(&batch, state):
-            return None
-        result = empty(self.core.n_actions, cnp.NPY_FLOAT64)
-        cdef double* out = doubles(result, self.core.n_actions)
-        self.wait()
-        estimate_all(&self.core, &self.coder, &batch, self.scratch, 0, 1, out)
-        return result
+    cdef int refuse_vectors(self, object states) except -1:
+        """Name what made an estimate NaN or infinite."""
+        self.encoder._read("states", states)
+        raise OverflowError("the estimates for these states are too large for float64")
 
     def _snapshot(self):
         """Everything that learning has changed. The caller holds the learner."""
-        return {
-            "history": self.core.history,
-            "scale": self.core.lazy.scale,
-            "total": self.core.lazy.total,
-            # Most arrays are all zeros under most settings.
-            "arrays": {name: array.copy() for name, array in self.arrays.items() if array.any()},
-        }
+        snapshot = {"history": self.core.history}
+        arrays = dict(self.arrays)
+        if self.coder.kind != DENSE:
+            live = self.room[2][:self.core.lazy.n_live].copy()
+            snapshot.update(scale=self.core.lazy.scale, total=self.core.lazy.total, live=live)
+            for name in ("traces", "marks"):
+                snapshot[name] = arrays.pop(name).flat[live]
+        snapshot["arrays"] = {name: array.copy() for name, array in arrays.items()}
+        return snapshot
 
     def _resume(self, snapshot):
-        """Go back to a snapshot, which may come from a file. The caller holds the learner."""
+        """Take a new learner to a snapshot, which may come from a file."""
         cdef Core* core = &self.core
         for name, value in snapshot["history"].items():
             checks.real(name, value, -np.inf if name in SIGNED else 0)
-        cdef History history = snapshot["history"]
-        checks.real("horizon", history.horizon, 0.5)
-        checks.integer("steps", history.steps, history.terminations)
-        core.lazy.scale = checks.real("scale", snapshot["scale"], 1e-4, 1)
-        core.lazy.total = checks.real("total", snapshot["total"])
-        for name, array in self.arrays.items():
-            if (saved := snapshot["arrays"].get(name)) is not None:
-                saved = checks.within(name, saved, 0 if name in ("visits", "spent") else -np.inf)
-                checks.shape(name, saved, array.shape)
-            array[:] = 0 if saved is None else saved
-        core.history = history
+        core.history = snapshot["history"]
+        checks.real("horizon", core.history.horizon, 0.5)
         if core.schedule.rule == AUTOMATIC:
             tune(core, self.coder.kind)
-        if self.coder.kind == DENSE:
-            return
-        is_live = (self.arrays["traces"] != 0).ravel()
-        core.lazy.n_live = np.count_nonzero(is_live)
-        self.room[2][:core.lazy.n_live] = np.flatnonzero(is_live)
-        if core.offline:
-            core.n_changed = np.count_nonzero(self.arrays["spent"])
-            self.room[3][:core.n_changed] = np.flatnonzero(self.arrays["spent"])
+        arrays = dict(self.arrays)
+        if self.coder.kind != DENSE:
+            core.lazy.scale = checks.real("scale", snapshot["scale"], 1e-4, 1)
+            core.lazy.total = checks.real("total", snapshot["total"])
+            live = checks.indices("live", snapshot["live"], core.n_features * core.n_actions, 1)
+            for name in ("traces", "marks"):
+                saved = checks.floats(name, snapshot[name])
+                checks.shape(name, saved, np.unique(live).shape)
+                checks.shape(name, saved, live.shape)
+                arrays.pop(name).flat[live] = saved
+            checks.refuse("traces", 0, np.equal(snapshot["traces"], 0), "a live trace never is")
+            self.room[2][:len(live)] = live
+            core.lazy.n_live = len(live)
+        for name, array in arrays.items():
+            saved = checks.floats(name, snapshot["arrays"][name])
+            checks.shape(name, saved, array.shape)
+            if name in ("visits", "spent") and saved.min() < 0:
+                checks.within(name, saved, 0)
+            array[:] = saved
+        if "spent" in arrays:
+            core.n_changed = np.count_nonzero(arrays["spent"])
+            self.room[3][:core.n_changed] = np.flatnonzero(arrays["spent"])

@@ -212,6 +212,21 @@ cdef class Predictor(Learner):
             self.refuse_step(steps.error)
         return steps.error
 
+    def predict(self, states):
+        """The value of one state, as a float, or of each in a batch, as an array.
+
+        Examples
+        --------
+        >>> from rlcore import td
+        >>> td.TDLambda(td.Tabular(2), discount=0.9, initial_weights=[3, 4]).predict(1)
+        4.0
+        """
+        cdef Batch batch
+        cdef int64_t n
+        _opened = self.open_states(&batch, &n, states)
+        values = self.estimate_states(&batch, 1 if n < 0 else n, states)
+        return doubles(values, 1)[0] if n < 0 else values
+
     def _learn(self, states, rewards, next_states, terminated, truncated, bint progress):
         """Learn from checked steps. The caller holds the learner."""
         cdef Encoder encoder = self.reader()

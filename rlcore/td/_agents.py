@@ -10,8 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rlcore._common import checks
-from rlcore._common.checks import Flags, Floats, Seed
-from rlcore._common.memory import require_memory
+from rlcore._common.checks import Floats, Seed
 from rlcore.td._control import Controller
 from rlcore.td._features import Features, Tabular
 from rlcore.td._linear import Discount, Linear
@@ -85,59 +84,6 @@ class Agent(Linear, Controller):
         weights = self._weights()
         weights.flags.writeable = False
         return weights
-
-    def q_values(self, states: Any) -> Floats:
-        """The value of each action in one state, or a row of them for each state of a batch.
-
-        An action that a model made unavailable has -inf, or +inf as a cost.
-
-        Examples
-        --------
-        >>> from rlcore import td
-        >>> td.Sarsa(td.Tabular(2), 2, discount=0.9, initial_weights=[[1, 2], [3, 4]]).q_values(1)
-        array([3., 4.])
-        """
-        if self._menu is None and (plain := self._plain_estimates(states)) is not None:
-            return plain
-        batch, is_one = self.features._read("states", states)
-        require_memory(f"the action values of {batch.n:,} states", 8 * batch.n * self.n_actions)
-        values = self._estimates(batch).reshape(-1, self.n_actions)
-        self._bar_unavailable(batch, values)
-        return values[0] if is_one else values
-
-    def greedy(self, states: Any, available: ArrayLike | None = None) -> Any:
-        """The best action in one state, or in each of a batch. Exact ties are broken at random.
-
-        Parameters
-        ----------
-        states
-            One state or a batch.
-        available : mask, optional
-            Of the actions: one for all states, or a row for each. The default is as in `act`.
-
-        Returns
-        -------
-        int or ndarray
-            -1 where no action is available, as in a terminal state of a model.
-
-        Examples
-        --------
-        >>> from rlcore import td
-        >>> agent = td.Sarsa(td.Tabular(2), 2, discount=0.9, initial_weights=[[1, 2], [4, 3]])
-        >>> agent.greedy([0, 1])
-        array([1, 0])
-        """
-        if available is None and (plain := self._plain_greedy(states)) is not None:
-            return plain
-        batch, is_one = self.features._read("states", states)
-        masks: Flags | None = None
-        if available is not None:
-            masks = checks.flags("available", available)
-            shape = (batch.n, self.n_actions)
-            checks.shape("available", masks, shape[1:] if masks.ndim == 1 else shape)
-            masks = np.ascontiguousarray(np.broadcast_to(masks, shape))
-        actions = self._greedy(batch, masks)
-        return actions.item() if is_one else actions
 
     def _follow(self, minimize: bool) -> None:
         """Take on the sense of new data, unless the user chose one."""

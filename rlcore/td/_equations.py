@@ -5,6 +5,7 @@ scaled to one size. That shares a weight evenly between repeated features. Unlik
 solution, it also gives the value 0 to an endless loop that pays nothing.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -13,8 +14,8 @@ import numpy as np
 from rlcore._common.checks import Floats
 from rlcore._common.errors import ConvergenceError
 
-# Up to this many unknowns, a dense factorisation takes a few tens of milliseconds at most.
-FEW_UNKNOWNS = 1000
+# Up to this many unknowns, a dense factorisation takes a few milliseconds.
+FEW_UNKNOWNS = 500
 
 _LEAST_CONDITION = 1e-11
 _SHIFT = 1e-9
@@ -39,9 +40,10 @@ def _solve_dense(matrix: Floats, target: Floats) -> Floats:
 
     factors, pivots, failed = lapack.dgetrf(matrix)
     # The features have size 1, so a matrix that is small throughout is only rounding.
-    norm = max(np.linalg.norm(matrix, 1), 1.0)
-    if failed or lapack.dgecon(factors, norm)[0] < _LEAST_CONDITION:
-        factors, pivots, _ = lapack.dgetrf(matrix + _SHIFT * np.eye(len(matrix)))
+    norm = max(lapack.dlange("1", matrix), 1.0)
+    if not failed and lapack.dgecon(factors, norm)[0] >= _LEAST_CONDITION:
+        return np.asarray(lapack.dgetrs(factors, pivots, target)[0])
+    factors, pivots, _ = lapack.dgetrf(matrix + _SHIFT * np.eye(len(matrix)))
     return _refined(lambda right: lapack.dgetrs(factors, pivots, right)[0], matrix, target)
 
 
@@ -76,12 +78,12 @@ def solve_by_iteration(operator: Any, target: Floats, sizes: Floats, limit: int)
 
 def solve(matrix: Any, target: Floats, sizes: Floats, discount: float) -> Floats:
     """Solve with a dense or sparse matrix. ``sizes`` are the features' sums of squares."""
-    if not (np.isfinite(sizes).all() and np.isfinite(target).all()):
+    is_dense = isinstance(matrix, np.ndarray)
+    if not math.isfinite(sizes.sum() + target.sum() + (matrix if is_dense else matrix.data).sum()):
         raise OverflowError("the features or rewards are too large to square in float64")
-    weights, used = np.zeros(len(target)), np.flatnonzero(sizes)
+    weights, used = np.zeros(len(target)), sizes.nonzero()[0]
     if not target.any():
         return weights
-    is_dense = isinstance(matrix, np.ndarray)
     if len(used) < len(target):
         matrix, target, sizes = matrix[used][:, used], target[used], sizes[used]
     if not is_dense and len(used) > FEW_UNKNOWNS:

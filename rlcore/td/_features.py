@@ -49,9 +49,10 @@ class Features(Storable, Encoder):
         """A valid state, which stands in for one that is never read."""
         raise NotImplementedError
 
-    def _for_learning(self, name: str, states: Any) -> States:
-        """As `_many`, less any check that a learner makes for itself as it goes."""
-        return self._many(name, states)
+    def _unscanned(self, name: str, states: Any) -> States:
+        """As `_many`, but dense vectors may hold NaN, which shows in whatever is made of them."""
+        plain = self._plain(states)
+        return self._many(name, states) if plain is None else States._make(plain)
 
     def _read(self, name: str, states: Any) -> tuple[States, bool]:
         """Check one state or a batch, and say whether it was one."""
@@ -188,8 +189,7 @@ class Dense(Features, tag="td.Dense"):
     def __init__(self, n_features: int) -> None:
         self._setup(Kind.DENSE, checks.integer("n_features", n_features, 1, MAX_FEATURES))
 
-    def _for_learning(self, name: str, states: Any) -> States:
-        # A second pass over the vectors would take as long as learning from them.
+    def _unscanned(self, name: str, states: Any) -> States:
         rows = as_rows(name, states, self.n_features, 2)
         if not (rows.dtype == np.float32 and rows.flags.c_contiguous and rows.flags.aligned):
             rows = checks.floats(name, rows, finite=False)

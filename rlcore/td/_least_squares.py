@@ -3,27 +3,28 @@
 With traces z and differences d = x - discount * x', they solve ``(Σ z dᵀ) w = Σ z reward``.
 """
 
+import contextlib
 from typing import Any
 
 import numpy as np
 
 from rlcore._common import checks
 from rlcore._common._runtime import Watch
-from rlcore._common.checks import Floats
+from rlcore._common.checks import Flags, Floats, Integers
 from rlcore._common.memory import require_memory
 from rlcore.model.transitions import Transitions
 from rlcore.td._equations import FEW_UNKNOWNS, solve, solve_by_iteration
-from rlcore.td._features import Dense, Features, check_features
+from rlcore.td._features import Dense, Features, Tabular, check_features
 from rlcore.td._linear import Stream, read_stream
 from rlcore.td._moments import fill_traces, trace_products
 from rlcore.td._targets import lambda_returns
 
 # Dense vectors go to BLAS in blocks of about this many numbers, which stay in the cache.
-_BLOCK = 1 << 15
+_BLOCK = 1 << 17
 
 
-def read_batch(features: Features, transitions: Transitions) -> Stream:
-    """The checked steps of a batch that is not empty."""
+def read_batch(features: Features, transitions: Transitions, *, scan: bool = True) -> Stream:
+    """The checked steps of a batch that is not empty. Without ``scan``, vectors may hold NaN."""
     check_features(features)
     if not isinstance(transitions, Transitions):
         raise TypeError(
@@ -32,7 +33,7 @@ def read_batch(features: Features, transitions: Transitions) -> Stream:
     if len(transitions) == 0:
         raise ValueError("transitions has no steps")
     columns = (getattr(transitions, name) for name in Stream._fields)
-    return read_stream(features, features._many, *columns)
+    return read_stream(features, features._many if scan else features._unscanned, *columns)
 
 
 def require_square(n_unknowns: int) -> None:
@@ -63,7 +64,7 @@ def _dense(
     with Watch("summing", n, progress) as watch:
         for start in range(0, n, height):
             rows = slice(start, start + height)
-            block = traces = x[rows]
+            block = traces = x[rows].astype(np.float64, copy=False)
             differences = np.multiply(following[rows], discounts[rows, None], room[0, : len(block)])
             np.subtract(block, differences, differences)
             if lam:
@@ -74,6 +75,29 @@ def _dense(
             sizes += np.einsum("tk,tk->k", block, block)
             watch.tick(start)
     return solve(matrix, target, sizes, discount)
+
+
+def counted(rows: Integers, columns: Integers, counts: Flags, shape: tuple[int, int]) -> Any:
+    """A CSR array of how many steps that count fall at each place."""
+    from scipy.sparse import csr_array
+
+    weights = counts.astype(np.float64)
+    if shape[0] * shape[1] > len(rows):
+        return csr_array((weights, (rows, columns)), shape=shape)
+    sums = np.bincount(rows * shape[1] + columns, weights, shape[0] * shape[1])
+    return csr_array(sums.reshape(shape))
+
+
+def _one_step_table(n_states: int, steps: Stream, discount: float) -> Floats:
+    from scipy.sparse import diags_array
+
+    states, next_states = steps.states.indices, steps.next_states.indices
+    assert states is not None
+    assert next_states is not None
+    visits = np.bincount(states, minlength=n_states).astype(np.float64)
+    moves = counted(states, next_states, ~steps.terminated, (n_states, n_states))
+    target = np.bincount(states, steps.rewards, n_states).astype(np.float64, copy=False)
+    return solve(diags_array(visits, format="csr") - discount * moves, target, visits, discount)
 
 
 def _sparse(
@@ -153,9 +177,18 @@ def lstd(
     array([3., 4., 0.])
     """
     discount, lam = checks.real("discount", discount, 0, 1), checks.real("lam", lam, 0, 1)
-    steps = read_batch(features, transitions)
-    require_memory(f"{features.n_features:,} weights", 24 * features.n_features)
-    x, following = features._matrix(steps.states), features._matrix(steps.next_states)
+    steps = read_batch(features, transitions, scan=False)
+    require_memory(f"{features.n_features:,} weights", 48 * features.n_features)
     method = _dense if isinstance(features, Dense) else _sparse
-    with np.errstate(over="ignore", invalid="ignore"):
+
+    def fit(steps: Stream) -> Floats:
+        x, following = features._matrix(steps.states), features._matrix(steps.next_states)
         return method(x, following, steps, discount, lam, progress)
+
+    with np.errstate(over="ignore", invalid="ignore"):
+        if isinstance(features, Tabular) and discount * lam == 0:
+            return _one_step_table(features.n_states, steps, discount)
+        with contextlib.suppress(OverflowError):
+            return fit(steps)
+        # A sum that is not finite may come from NaN, which is an error unless it is never read.
+        return fit(read_batch(features, transitions))

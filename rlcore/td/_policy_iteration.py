@@ -14,7 +14,7 @@ from rlcore.model.transitions import Transitions
 from rlcore.td._agents import QLearning
 from rlcore.td._equations import solve
 from rlcore.td._features import Dense, Features, Tabular
-from rlcore.td._least_squares import column_sizes, read_batch, require_square, scaled_rows
+from rlcore.td._least_squares import column_sizes, counted, read_batch, require_square, scaled_rows
 from rlcore.td._linear import Stream
 
 # A policy changes only for a gain above this share of the largest value: less may be rounding.
@@ -65,17 +65,11 @@ class _SparseFit:
     def __init__(
         self, features: Features, steps: Stream, actions: Integers, n_actions: int
     ) -> None:
-        from scipy.sparse import eye_array
-
         self.n_actions = n_actions
         x = self._placed(features._matrix(steps.states), actions)
         self.own, self.target, self.sizes = x.T.tocsr() @ x, x.T @ steps.rewards, column_sizes(x)
         self.leaving = scaled_rows(x, ~steps.terminated).T.tocsr()
         self.following = features._matrix(steps.next_states)
-        if isinstance(features, Tabular):
-            # Steps that reach the same state take the same next action, so sum them once.
-            self.leaving = self.leaving @ self.following
-            self.following = eye_array(features.n_states, format="csr")
 
     def _placed(self, rows: Any, actions: Integers) -> Any:
         """Move each row to the columns of its action."""
@@ -85,6 +79,31 @@ class _SparseFit:
 
     def matrix(self, policy: Integers, discount: float) -> Any:
         return self.own - discount * (self.leaving @ self._placed(self.following, policy))
+
+
+class _TableFit(_SparseFit):
+    """Steps that reach the same state take the same next action, so they are summed once."""
+
+    def __init__(
+        self, features: Features, steps: Stream, actions: Integers, n_actions: int
+    ) -> None:
+        from scipy.sparse import diags_array, eye_array
+
+        states, next_states, n_states = (
+            steps.states.indices,
+            steps.next_states.indices,
+            features.n_features,
+        )
+        assert states is not None
+        assert next_states is not None
+        pairs, n_pairs = states * n_actions + actions, n_states * n_actions
+        self.n_actions, self.target = n_actions, np.bincount(pairs, steps.rewards, n_pairs)
+        self.sizes = np.bincount(pairs, minlength=n_pairs).astype(np.float64)
+        self.own, self.following = (
+            diags_array(self.sizes, format="csr"),
+            eye_array(n_states, format="csr"),
+        )
+        self.leaving = counted(pairs, next_states, ~steps.terminated, (n_pairs, n_states))
 
 
 def _tried(features: Features, sizes: Floats, n_actions: int) -> checks.Flags | None:
@@ -164,10 +183,10 @@ def lspi(
     checks.shape("actions", actions, steps.rewards.shape)
     n_weights = features.n_features * n_actions
     require_memory(f"{n_weights:,} weights", 100 * n_weights + 8 * len(actions) * n_actions)
+    sparse_fit = _TableFit if isinstance(features, Tabular) else _SparseFit
+    make_fit = _DenseFit if isinstance(features, Dense) else sparse_fit
     with np.errstate(over="ignore", invalid="ignore"):
-        fit = (_DenseFit if isinstance(features, Dense) else _SparseFit)(
-            features, steps, actions, n_actions
-        )
+        fit = make_fit(features, steps, actions, n_actions)
     tried = _tried(features, fit.sizes, n_actions)
     sign = -1.0 if transitions.minimize else 1.0
 

@@ -15,6 +15,7 @@ class Predictor(Learner):
         terminated: bool | np.bool_ = False,
         truncated: bool | np.bool_ = False,
     ) -> float: ...
+    def predict(self, states: Any) -> Any: ...
     def _learn(
         self,
         states: States,

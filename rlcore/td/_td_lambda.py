@@ -139,7 +139,7 @@ class TDLambda(Linear, Predictor, tag="td.TDLambda"):
         elif rewards is None or next_states is None:
             raise TypeError("learn takes a Transitions, or states, rewards and next_states")
         features = self.features
-        stream = read_stream(features, features._for_learning, *columns)
+        stream = read_stream(features, features._unscanned, *columns)
         with self:
             # A vector that is not finite shows up only on the way, as an error that is not.
             before = self._checkpoint() if isinstance(features, Dense) else None
@@ -161,21 +161,6 @@ class TDLambda(Linear, Predictor, tag="td.TDLambda"):
         weights = self._weights().reshape(-1)
         weights.flags.writeable = False
         return weights
-
-    def predict(self, states: Any) -> Any:
-        """The value of one state, as a float, or of each in a batch, as an array.
-
-        Examples
-        --------
-        >>> from rlcore import td
-        >>> td.TDLambda(td.Tabular(2), discount=0.9, initial_weights=[3, 4]).predict(1)
-        4.0
-        """
-        if (plain := self._plain_estimates(states)) is not None:
-            return plain.item()
-        batch, is_one = self.features._read("states", states)
-        values = self._estimates(batch)
-        return values.item() if is_one else values
 
     def __repr__(self) -> str:
         return self._describe()

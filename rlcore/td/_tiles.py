@@ -96,7 +96,8 @@ class TileCoder(Features, tag="td.TileCoder"):
 
     def encode(self, states: ArrayLike) -> Integers:
         """The active features of a point, or of each in a batch, as `Sparse` takes them."""
-        points, is_one = self._read("states", states)
+        is_one = self._is_one("states", states)
+        points = self._one("states", states) if is_one else self._unscanned("states", states)
         require_memory(f"the tiles of {points.n:,} points", 8 * points.n * self._tilings)
         active = self._tiles(points[:])
         return active if is_one else active.reshape(-1, self._tilings)

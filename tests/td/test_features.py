@@ -192,3 +192,20 @@ def test_a_bad_state_is_refused_and_changes_nothing(features, good, bad):
             learner.update(good, 1.0, state)
     assert learner.steps == 0
     assert_allclose(learner.weights, 1)
+
+
+@pytest.mark.parametrize("n", [3, 20_000])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_reading_a_batch_of_vectors(n, dtype):
+    rng = np.random.default_rng(0)
+    states, weights = rng.normal(size=(n, 20)).astype(dtype), rng.normal(size=(20, 3))
+    agent = td.Sarsa(td.Dense(20), 3, discount=0.9, initial_weights=weights)
+    learner = td.TDLambda(td.Dense(20), discount=0.9, initial_weights=weights[:, 0])
+    assert_allclose(agent.q_values(states), states @ weights, atol=1e-12)
+    assert_allclose(learner.predict(states), states @ weights[:, 0], atol=1e-12)
+    assert_array_equal(agent.greedy(states), (states @ weights).argmax(axis=1))
+    for bad in (np.nan, np.inf):
+        states[2, 5] = bad
+        for read in (agent.q_values, agent.greedy, learner.predict):
+            with pytest.raises(ValueError, match=rf"states\[2, 5\] is {bad}"):
+                read(states)

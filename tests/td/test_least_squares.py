@@ -156,3 +156,11 @@ def test_a_cycle_is_detected():
 def test_bad_batches_are_named(steps, error, message):
     with pytest.raises(error, match=message):
         td.lspi(td.Tabular(2), 2, steps, discount=0.9)
+
+
+def test_nan_in_a_vector_is_named_unless_it_is_never_read():
+    states, next_states = np.eye(2), np.array([[0, 1], [np.nan, np.nan]])
+    steps = Transitions(states, None, [1, 2], next_states, [False, True])
+    assert_allclose(td.lstd(td.Dense(2), steps, discount=0.5), [2, 2])
+    with pytest.raises(ValueError, match=r"next_states\[1, 0\] is nan"):
+        td.lstd(td.Dense(2), Transitions(states, None, [1, 2], next_states), discount=0.5)

@@ -95,6 +95,9 @@ def test_the_available_actions_and_the_sense_are_kept(tmp_path):
         (("actor", "next_scores"), np.zeros(9)),
         (("actor", "stream"), np.zeros(4, np.uint64)),
         (("learned", "scale"), 0.0),
+        (("learned", "live"), np.array([28])),
+        (("learned", "live"), np.array([5, 5])),
+        (("learned", "traces"), np.zeros(1)),
         (("learned", "history", "steps"), -1),
         (("learned", "history", "gain"), np.nan),
         (("learned", "arrays", "weights"), np.zeros((8, 4))),
@@ -107,6 +110,7 @@ def test_the_available_actions_and_the_sense_are_kept(tmp_path):
 )
 def test_a_file_is_checked_like_any_input(path, value, tmp_path, monkeypatch):
     agent = trained()
+    agent.update(1, 1, 0.0, 2)
     place = state = agent._state()
     for key in path[:-1]:
         place = place[key]
