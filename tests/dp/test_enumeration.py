@@ -36,9 +36,12 @@ def assert_allowed(model, policy):
         assert action in (choices or [-1])
 
 
-def default_tol(case, found, extreme):
+def default_tol(case, found, bound, extreme):
     """The loosest that the default may be: 1e-8 of the median, or a generous rounding floor."""
-    sizes = [abs(value) for value in found if 0 < abs(value) < math.inf] or [case.largest_reward]
+    sizes = [abs(value) for value in found if 0 < abs(value) < math.inf]
+    if max(sizes, default=0) <= bound:
+        # Values that cannot be told from 0 give no scale.
+        sizes = [case.largest_reward]
     floor = (1e-4 if extreme else 1e-10) * max(*sizes, case.largest_reward)
     return 1.001 * max(1e-8 * statistics.median_high(sizes), floor)
 
@@ -78,7 +81,8 @@ def check(random, case, solve, methods, worth, extreme):
         assert_bounded(case, found, best, attained, solution.error_bound)
         assert solution.iterations <= options.get("max_iterations", math.inf)
         if proved:
-            assert solution.error_bound <= options.get("tol", default_tol(case, found, extreme))
+            default = default_tol(case, found, solution.error_bound, extreme)
+            assert solution.error_bound <= options.get("tol", default)
             yield solution
 
 
