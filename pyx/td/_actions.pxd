@@ -6,9 +6,10 @@ from libc.stdint cimport int32_t, int64_t
 
 from rlcore._common._platform cimport flat_double, flat_int, unlikely
 from rlcore._common._random cimport Stream, below, uniform
-from rlcore.td._core cimport Core, Lesson, admit, advance, cut_traces, estimate, tidy
+from rlcore.td._core cimport Lesson, admit, advance, cut_traces, estimate, tidy
 from rlcore.td._encoder cimport TABLE, Kind, View
 from rlcore.td._schedule cimport AUTOMATIC
+from rlcore.td._state cimport Core
 
 
 cdef enum Target:

@@ -15,12 +15,14 @@ from rlcore.td._actions cimport (
     GREEDY, SAMPLED, Actor, Choices, Target, action_at, learn_step, listed_choices, pick, pick_best,
     score,
 )
-from rlcore.td._core cimport Core, end_episode, tune
+from rlcore.td._core cimport end_episode
 from rlcore.td._encoder cimport (
     DENSE, SPARSE, TABLE, Batch, Encoder, Kind, View, plain_index, read_state, value_at
 )
 from rlcore.td._learner cimport Learner, as_flag, as_number
 from rlcore.td._schedule cimport AUTOMATIC
+from rlcore.td._state cimport Core
+from rlcore.td._tuning cimport tune
 
 from rlcore._common import checks
 

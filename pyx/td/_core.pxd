@@ -3,58 +3,17 @@
 #
 # Everything is inlined. A loop works on a local copy of the `Core`, which then lives in
 # registers, and fixes `kind`, so that the other kinds fold away.
-from libc.math cimport fabs, log, sqrt
+from libc.math cimport fabs, sqrt
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy, memset
 
 from rlcore._common._platform cimport flat_double, flat_int, flat_void, unlikely
 from rlcore.td._encoder cimport DENSE, TABLE, Kind, View, value_at
 from rlcore.td._lazy cimport Cell, Lazy, is_due, set_trace, settle, spread, weight_of
-from rlcore.td._schedule cimport AUTOMATIC, CONSTANT, Schedule, step_size
+from rlcore.td._schedule cimport AUTOMATIC, CONSTANT, step_size
+from rlcore.td._state cimport REPLACING, TRUE_ONLINE, Core, History
+from rlcore.td._tuning cimport dense_step, limit_step, measure_mixing, tune
 from rlcore.td._vectors cimport dot
-
-
-cdef enum Trace:
-    ACCUMULATING
-    REPLACING
-    TRUE_ONLINE
-
-
-cdef struct History:
-    # What a learner has seen.
-    int64_t steps, terminations, truncations, episode_steps, longest_episode
-    double gain
-    double bootstrap  # the estimate of the next state that the last step used
-    double horizon  # how many steps ahead a reward matters
-    double cut_rate  # truncations per step, as the last episode ended
-    double largest_reward, initial_norm, error_limit
-    double first_peak, peak, mass  # the first, the largest and the sum of the squared norms
-    double pace  # the latest default step for dense features, in units of the schedule's scale
-    # For the average: fading sums over blocks of steps, with values measured from `anchor`.
-    int64_t block_steps
-    double anchor, block_sum, squares, moves
-
-
-cdef struct Core:
-    int64_t n_features, n_actions
-    double discount, lam, decay
-    double reliance  # the share of an error that rests on other estimates, truncation aside
-    double circular_share  # of an error that a step back to the same state does not itself repeat
-    Trace trace
-    bint average, traced, offline
-    bint corrected  # for the drift of the estimates, as true online TD(λ) is
-    Schedule schedule, gain_schedule
-    History history
-    # All but dense features: weight (feature, action) is cell feature * n_actions + action.
-    Lazy lazy
-    # Dense features: a row for each action.
-    double* weights
-    double* traces
-    # Offline: the weights as the episode began, and the cells that have changed since.
-    double* frozen
-    double* spent  # above 0 for those cells: the sum of their default steps, in units of `scale`
-    int64_t* changed
-    int64_t n_changed
 
 
 cdef struct Lesson:
@@ -86,50 +45,6 @@ cdef inline flat_double estimate(
     for k in range(x.size):
         total += value_at(x, k) * cell_weight(core, x.indices[k] * core.n_actions + action)
     return total
-
-
-cdef inline flat_void limit_step(Core* core, Kind kind) noexcept nogil:
-    """A feature that states share takes a step from every error while the trace lasts."""
-    core.schedule.least = core.history.longest_episode
-    if not (kind == DENSE and core.offline):
-        core.schedule.least = min(core.schedule.least, 1 / (1 - core.decay))
-
-
-cdef inline flat_void tune(Core* core, Kind kind) noexcept nogil:
-    """Set the default step size from the history. docs/td.md gives the reasons."""
-    cdef History* history = &core.history
-    cdef double reliance = min(core.reliance + history.cut_rate, 1.0)
-    core.schedule.linear = 0.5 / (1 + reliance * (history.horizon - 1))
-    core.schedule.root = 1 / (1 + 0.3 * reliance * (min(history.horizon, 1000.0) - 1))
-    if kind != TABLE:
-        limit_step(core, kind)
-    core.schedule.scale = 1 / history.peak if history.peak > 0 else 1
-
-
-cdef inline flat_void measure_mixing(
-    Core* core, Kind kind, double value, double bootstrap
-) noexcept nogil:
-    """Under the average, the horizon is how long the values along the stream take to change.
-
-    That is their variance over half their mean squared move. It understates the slowest part,
-    so it is stretched by a factor that grows without end.
-    """
-    cdef History* history = &core.history
-    if history.block_steps == 0:
-        history.anchor, history.block_sum = value, 0
-    history.block_steps += 1
-    history.block_sum += value - history.anchor
-    history.squares += (value - history.anchor) * (value - history.anchor)
-    history.moves += (bootstrap - value) * (bootstrap - value)
-    # Blocks are short, because over a long one the level of all the values wanders.
-    if unlikely(history.block_steps > 64 + min(16 * history.horizon, history.steps / 8.0)):
-        history.squares -= history.block_sum * history.block_sum / history.block_steps
-        if 0 < history.squares < 1e12 * history.moves:
-            history.horizon = max(2 * history.squares / history.moves, 1.0) * log(history.steps) / 4
-            tune(core, kind)
-        history.block_steps = 0
-        history.squares *= 0.9
-        history.moves *= 0.9
 
 
 cdef inline flat_double squared_norm(Kind kind, const View* x) noexcept nogil:
@@ -233,20 +148,6 @@ cdef inline flat_void advance_lazy(
             cell.visits += counts
     if core.traced:
         spread(lazy, error + drift if core.corrected else error, core.decay)
-
-
-cdef inline flat_double dense_step(Core* core) noexcept nogil:
-    cdef History* history = &core.history
-    cdef double visits
-    if core.schedule.rule != AUTOMATIC:
-        return step_size(&core.schedule, history.steps)
-    # The roots cost more than a short vector does, and the step changes slowly.
-    if history.steps < 1000 or history.steps & 31 == 0:
-        visits = history.mass * core.schedule.scale / (core.n_features * core.n_actions)
-        # Some directions are learned far more slowly than the mean, so the step falls more slowly.
-        visits /= sqrt(sqrt(1 + visits * core.schedule.linear))
-        history.pace = step_size(&core.schedule, visits) / core.schedule.scale
-    return history.pace * core.schedule.scale
 
 
 cdef inline flat_void advance_dense(

@@ -14,10 +14,11 @@ from rlcore.td._actions cimport (
     pick, score,
 )
 from rlcore.td._control cimport Controller
-from rlcore.td._core cimport Core, end_episode, estimate
+from rlcore.td._core cimport end_episode, estimate
 from rlcore.td._encoder cimport TABLE, View
 from rlcore.td._leaders cimport Leader, pick_leader, refresh, revise
 from rlcore.td._learner cimport steps_per_poll
+from rlcore.td._state cimport Core
 
 cnp.import_array()
 

@@ -6,8 +6,8 @@ from libc.stdint cimport int32_t, int64_t
 from rlcore._common._platform cimport flat_int, flat_void, unlikely
 from rlcore._common._random cimport below, uniform
 from rlcore.td._actions cimport Actor, Choices, action_at, pick_best, score
-from rlcore.td._core cimport Core
 from rlcore.td._encoder cimport TABLE, View
+from rlcore.td._state cimport Core
 
 
 cdef struct Leader:

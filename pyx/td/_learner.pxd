@@ -2,8 +2,8 @@ from libc.math cimport isfinite
 from libc.stdint cimport int64_t
 
 from rlcore._common._runtime cimport Guarded
-from rlcore.td._core cimport Core
 from rlcore.td._encoder cimport Batch, Coder, Encoder, Scratch
+from rlcore.td._state cimport Core
 
 
 cdef class Learner(Guarded):

@@ -9,14 +9,14 @@ from libc.stdint cimport int64_t
 from rlcore._common._arrays cimport doubles, empty, longs, zeros
 from rlcore._common._platform cimport flat_void, wide_void
 from rlcore._common._runtime cimport Guarded, Watch
-from rlcore.td._core cimport (
-    ACCUMULATING, REPLACING, TRUE_ONLINE, Core, Trace, counts_visits, end_episode, estimate, tune
-)
+from rlcore.td._core cimport counts_visits, end_episode, estimate
 from rlcore.td._encoder cimport (
     DENSE, SPARSE, TABLE, TILES, Batch, Coder, Encoder, Kind, Scratch, View, all_finite, read_state
 )
 from rlcore.td._lazy cimport Cell, weight_of
 from rlcore.td._schedule cimport AUTOMATIC, as_schedule
+from rlcore.td._state cimport ACCUMULATING, REPLACING, TRUE_ONLINE, Core, Trace
+from rlcore.td._tuning cimport tune
 
 from rlcore._common import checks
 from rlcore._common.errors import DivergenceError

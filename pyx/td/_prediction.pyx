@@ -7,15 +7,14 @@ from libc.string cimport memcpy
 from rlcore._common._arrays cimport bools, doubles
 from rlcore._common._platform cimport flat_int, flat_void, prefetch, unlikely, wide_int
 from rlcore._common._runtime cimport Watch
-from rlcore.td._core cimport (
-    ACCUMULATING, TRUE_ONLINE, Core, Lesson, admit, advance, end_episode, estimate, tidy
-)
+from rlcore.td._core cimport Lesson, admit, advance, end_episode, estimate, tidy
 from rlcore.td._encoder cimport (
     DENSE, SPARSE, TABLE, TILES, Batch, Coder, Encoder, Kind, Scratch, View, read_state
 )
 from rlcore.td._lazy cimport is_due
 from rlcore.td._learner cimport Learner, as_flag, as_number, steps_per_poll
 from rlcore.td._schedule cimport AUTOMATIC, CONSTANT
+from rlcore.td._state cimport ACCUMULATING, TRUE_ONLINE, Core
 from rlcore.td._vectors cimport dot_change
 
 cnp.import_array()

@@ -16,6 +16,8 @@ from rlcore._common.errors import ConvergenceError
 
 # Up to this many unknowns, a dense factorisation takes a few milliseconds.
 FEW_UNKNOWNS = 500
+# And up to this many, about a second.
+_SOME_UNKNOWNS = 4000
 
 _LEAST_CONDITION = 1e-11
 _SHIFT = 1e-9
@@ -86,7 +88,9 @@ def solve(matrix: Any, target: Floats, sizes: Floats, discount: float) -> Floats
         return weights
     if len(used) < len(target):
         matrix, target, sizes = matrix[used][:, used], target[used], sizes[used]
-    if not is_dense and len(used) > FEW_UNKNOWNS:
+    # Overlapping features make a matrix that is slow to iterate on, and whose factors fill up.
+    is_crowded = not is_dense and len(used) <= _SOME_UNKNOWNS and matrix.nnz > len(used) ** 2 / 50
+    if not (is_dense or is_crowded) and len(used) > FEW_UNKNOWNS:
         if (answer := solve_by_iteration(matrix, target, sizes, 500)) is not None:
             weights[used] = answer
             return weights
