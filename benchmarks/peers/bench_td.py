@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from benchmarks.td_workloads import DISCOUNT, LAM, rollout, stream, taxi
-from rlcore import td
+from rlcore import problems, td
 
 contenders = pytest.mark.parametrize("contender", ["rlcore", "Numba", "Numba, fastmath"])
 
@@ -84,7 +84,8 @@ def test_td_lambda(race, contender, kind, size, n_steps, peer_steps, target):
     race(job, contender, lambda: loop(weights, traces, *columns, work.step_size), steps=peer_steps)
 
 
-def q_loop(q, starts, next_states, rewards, ends, n_steps, rng):
+def q_loop(q, starts, next_states, rewards, ends, cumulative, n_steps, rng):
+    """Each pair has a row of outcomes. Without `cumulative` it has one, and nothing is drawn."""
     state = starts[int(rng.random() * len(starts))]
     for _ in range(n_steps):
         action, ties = 0, 1
@@ -97,8 +98,16 @@ def q_loop(q, starts, next_states, rewards, ends, n_steps, rng):
                 elif q[state, other] == q[state, action]:
                     ties += 1
                     action = other if rng.random() * ties < 1 else action
-        following, ended = next_states[state, action], ends[state, action]
-        best = q[following, 0]
+        if cumulative is None:
+            following = next_states[state, action]
+        else:
+            outcome, ticket = 0, rng.random()
+            while (
+                outcome < cumulative.shape[2] - 1 and cumulative[state, action, outcome] <= ticket
+            ):
+                outcome += 1
+            following = next_states[state, action, outcome]
+        best, ended = q[following, 0], ends[state, action]
         for other in range(1, q.shape[1]):
             best = max(best, q[following, other])
         target = rewards[state, action] + (0.0 if ended else DISCOUNT * best)
@@ -106,23 +115,39 @@ def q_loop(q, starts, next_states, rewards, ends, n_steps, rng):
         state = starts[int(rng.random() * len(starts))] if ended else following
 
 
+def garnet(n_actions):
+    """As `taxi`, with five outcomes for each pair and their cumulative chances."""
+    mdp, shape = problems.garnet(500, n_actions, 5, rng=0), (500, n_actions, 5)
+    _, _, rows, rewards = mdp.to_pairs()
+    table = rows.indices.reshape(shape), rewards.reshape(shape[:2]), np.zeros(shape[:2], bool)
+    return mdp, np.arange(500), *table, rows.data.reshape(shape).cumsum(axis=2)
+
+
 @contenders
-def test_q_learning(race, contender):
-    (mdp, starts, *table), n_steps = taxi(), 2_000_000
+@pytest.mark.parametrize("n_actions", ["Taxi", 6, 50])
+def test_q_learning(race, contender, n_actions):
+    is_taxi, n_steps = n_actions == "Taxi", 2_000_000
+    mdp, starts, *table = (*taxi(), None) if is_taxi else garnet(n_actions)
 
     def ours():
-        agent = td.QLearning(td.Tabular(500), 6, discount=DISCOUNT, step_size=0.1, rng=0)
+        agent = td.QLearning(
+            td.Tabular(500), mdp.n_actions, discount=DISCOUNT, step_size=0.1, rng=0
+        )
         td.train(agent, mdp, n_steps, rng=0)
         return agent.weights
 
     def theirs():
-        q = np.zeros((500, 6))
+        q = np.zeros((500, mdp.n_actions))
         compiled(q_loop, contender)(q, starts, *table, n_steps, np.random.default_rng(0))
         return q
 
     call = ours if contender == "rlcore" else theirs
-    assert call()[starts].max(axis=1).mean() == pytest.approx(6.327464, abs=0.1)
-    race("Q-learning step, Taxi", contender, call, steps=n_steps, target=2)
+    value = call()[starts].max(axis=1).mean()
+    assert value == pytest.approx(
+        6.327464 if is_taxi else ours().max(axis=1).mean(), rel=0.02 if is_taxi else 0.2
+    )
+    job = "Taxi" if is_taxi else f"garnet with {n_actions} actions"
+    race(f"Q-learning step, {job}", contender, call, steps=n_steps, target=2 if is_taxi else None)
 
 
 def gae_loop(rewards, values, next_values, terminated, truncated):

@@ -51,6 +51,10 @@ cdef object aligned_zeros(int64_t size):
     return array[start:start + size]
 
 
+cdef bint is_float_matrix(object states) except -1:
+    return type(states) is np.ndarray and states.ndim == 2 and states.dtype.kind == "f"
+
+
 cdef inline flat_void estimate_rows(
     const Core* core, const Coder* coder, Kind kind, const Batch* batch, const Scratch* scratch,
     int64_t start, int64_t stop, double* out,
@@ -224,7 +228,7 @@ cdef class Learner(Guarded):
         if n <= stride:
             self.wait()
             estimate_all(&self.core, &self.coder, batch, self.scratch, 0, n, out)
-        elif self.coder.kind == DENSE and type(states) is np.ndarray and batch.width > 1:
+        elif self.coder.kind == DENSE and is_float_matrix(states):
             with np.errstate(all="ignore"):
                 np.matmul(states, self._weights(), result.reshape(n, -1))
         else:
