@@ -2,8 +2,10 @@
 
 import numpy as np
 import pytest
+import scipy.sparse as sp
 
-from rlcore import dp
+from rlcore import MDP, dp
+from rlcore.reference import dp as reference
 from tests.dp.methods import every_averaged, every_summed
 from tests.dp.models import assert_within_bound, build
 
@@ -49,3 +51,14 @@ def test_gains_that_differ_in_the_seventh_digit(method):
     solution = dp.solve_average(mdp, **method)
     assert_within_bound(solution, np.full(3, 1 + 2**-21))
     assert solution.error_bound <= 1.001e-8
+
+
+@pytest.mark.parametrize("method", ["auto", "policy_iteration"])
+def test_ties_that_hold_only_up_to_rounding(method):
+    """A machine that pays only at age 750. Until a policy gets there, every action ties."""
+    ages = np.minimum(np.arange(1500)[:, None] + np.arange(3), 1499)
+    next_states = np.stack([ages, 0 * ages], 1).ravel()
+    parts = np.tile([0.35, 0.6, 0.05], 3000), next_states, np.arange(0, 9001, 3)
+    mdp = MDP(sp.csr_array(parts), rewards=ages[:, 0] == 750, layout="state_action")
+    replace_when_older = reference.stationary(reference.arrays(mdp), 1 * (ages[:, 0] > 750))
+    assert_within_bound(dp.solve_average(mdp, method=method), replace_when_older[750], digits=10)
