@@ -98,15 +98,14 @@ def q_loop(q, starts, next_states, rewards, ends, cumulative, n_steps, rng):
                 elif q[state, other] == q[state, action]:
                     ties += 1
                     action = other if rng.random() * ties < 1 else action
-        if cumulative is None:
-            following = next_states[state, action]
-        else:
-            outcome, ticket = 0, rng.random()
+        outcome = 0
+        if cumulative is not None:
+            ticket = rng.random()
             while (
                 outcome < cumulative.shape[2] - 1 and cumulative[state, action, outcome] <= ticket
             ):
                 outcome += 1
-            following = next_states[state, action, outcome]
+        following = next_states[state, action, outcome]
         best, ended = q[following, 0], ends[state, action]
         for other in range(1, q.shape[1]):
             best = max(best, q[following, other])
@@ -128,6 +127,7 @@ def garnet(n_actions):
 def test_q_learning(race, contender, n_actions):
     is_taxi, n_steps = n_actions == "Taxi", 2_000_000
     mdp, starts, *table = (*taxi(), None) if is_taxi else garnet(n_actions)
+    table[0] = table[0].reshape(500, mdp.n_actions, -1)
 
     def ours():
         agent = td.QLearning(
