@@ -1,7 +1,7 @@
 # The Bellman backup of one state, which every sweep shares.
 from libc.stdint cimport int32_t, int64_t
 
-from rlcore._common._platform cimport flat_double
+from rlcore._common._platform cimport flat_double, flat_void, prefetch
 from rlcore.model._rows cimport Model
 
 
@@ -25,14 +25,30 @@ cdef struct Backup:
     double drift
 
 
-cdef struct Choice:
-    int64_t pair, entries_read
+cdef enum:
+    BATCH = 256
+    AHEAD = 6
 
 
 cdef inline Form form_of(const Model* model) noexcept nogil:
     if model.columns == NULL:
         return DENSE
     return LONG if model.n_entries >= 8 * model.n_pairs else SHORT
+
+
+cdef inline flat_double few_terms(
+    const double* chances, const int32_t* columns, int64_t n, const double* values
+) noexcept nogil:
+    """A sum of one to four products, with no loop."""
+    cdef double total = chances[0] * values[columns[0]]
+    if n == 1:
+        return total
+    total += chances[1] * values[columns[1]]
+    if n == 2:
+        return total
+    if n == 3:
+        return total + chances[2] * values[columns[2]]
+    return total + (chances[2] * values[columns[2]] + chances[3] * values[columns[3]])
 
 
 cdef inline flat_double expectation(
@@ -61,22 +77,16 @@ cdef inline flat_double expectation(
         for lane in range(4):
             lanes[lane] += lanes[lane + 4]
         return a + ((lanes[0] + lanes[2]) + (lanes[1] + lanes[3]))
-    if form == SHORT:
-        a = chances[i] * values[columns[i]]
-        i += 1
-    else:
-        while i + 4 <= stop:
-            a += chances[i] * values[columns[i]]
-            b += chances[i + 1] * values[columns[i + 1]]
-            c += chances[i + 2] * values[columns[i + 2]]
-            d += chances[i + 3] * values[columns[i + 3]]
-            i += 4
-        a = (a + b) + (c + d)
-    # The early exit keeps the compiler from vectorising a loop of two or three turns.
-    while i < stop and columns[i] >= 0:
+    if form == SHORT and stop - start <= 4:
+        return few_terms(chances + i, columns + i, stop - i, values)
+    # The test on the column keeps the compiler from vectorising with slow gathers.
+    while i + 4 < stop and columns[i] >= 0:
         a += chances[i] * values[columns[i]]
-        i += 1
-    return a
+        b += chances[i + 1] * values[columns[i + 1]]
+        c += chances[i + 2] * values[columns[i + 2]]
+        d += chances[i + 3] * values[columns[i + 3]]
+        i += 4
+    return ((a + b) + (c + d)) + few_terms(chances + i, columns + i, stop - i, values)
 
 
 cdef inline flat_double pair_value(const Backup* task, int64_t pair, Form form) noexcept nogil:
@@ -93,32 +103,56 @@ cdef inline flat_double pair_value(const Backup* task, int64_t pair, Form form) 
     )
 
 
+cdef inline flat_void fetch_row(const Model* model, int64_t pair) noexcept nogil:
+    cdef int64_t entry = model.first_entry[pair]
+    cdef int64_t stop = min(model.first_entry[pair + 1], entry + 64)
+    prefetch(model.rewards + pair)
+    prefetch(model.probabilities + stop - 1)
+    prefetch(model.columns + stop - 1)
+    while entry < stop:
+        prefetch(model.probabilities + entry)
+        prefetch(model.columns + entry)
+        entry += 8
+
+
 cdef inline flat_double backup(
-    const Backup* task, int64_t state, Choice* choice, Form form, bint skipping
+    const Backup* task, int64_t state, int64_t* choice, Form form, bint skipping
 ) noexcept nogil:
     """The best value at a state that is not terminal, with its pair left in `choice`.
 
     Without skipping, the first best pair wins. With it, the pair that `choice` came with is
     tried first and wins ties, and a row is read only if its bound says that it could win.
     """
-    cdef const int64_t* first_entry = task.model.first_entry
+    cdef int64_t rivals[BATCH]
+    cdef int64_t i, count
     cdef int64_t pair, first = task.model.first_pair[state], end = task.model.first_pair[state + 1]
-    cdef int64_t held = choice.pair if skipping else first, winner = held
+    cdef int64_t held = choice[0] if skipping else first, winner = held
     cdef double value, best = pair_value(task, held, form), needed = best - task.drift
     if not skipping:
         for pair in range(first + 1, end):
             value = pair_value(task, pair, form)
             winner = pair if value > best else winner
             best = value if value > best else best
-        choice.pair = winner
+        choice[0] = winner
         return best
     task.bounds[held] = needed
-    for pair in range(first, end):
-        if task.bounds[pair] > needed:
-            value = pair_value(task, pair, form)
-            task.bounds[pair] = value - task.drift
-            choice.entries_read += first_entry[pair + 1] - first_entry[pair]
-            if value > best:
-                best, winner, needed = value, pair, value - task.drift
-    choice.pair = winner
+    while first < end:
+        # List the rivals first, so that their rows can be fetched side by side.
+        count = 0
+        for pair in range(first, min(first + BATCH, end)):
+            rivals[count] = pair
+            count += task.bounds[pair] > needed
+        first += BATCH
+        for i in range(min(count, AHEAD) if form != DENSE else 0):
+            fetch_row(&task.model, rivals[i])
+        for i in range(count):
+            pair = rivals[i]
+            if form != DENSE and i + AHEAD < count:
+                fetch_row(&task.model, rivals[i + AHEAD])
+            if task.bounds[pair] > needed:
+                value = pair_value(task, pair, form)
+                task.bounds[pair] = value - task.drift
+                if value > best:
+                    best, winner, needed = value, pair, value - task.drift
+    choice[0] = winner
     return best

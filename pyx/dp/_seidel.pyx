@@ -14,7 +14,7 @@ from libc.stdint cimport int32_t, int64_t
 from rlcore._common._arrays cimport doubles, empty, ints, longs, zeros
 from rlcore._common._platform cimport flat_int, prefetch, wide_int
 from rlcore._common._runtime cimport Watch
-from rlcore.dp._backup cimport DENSE, LONG, SHORT, Backup, Choice, Form, backup, form_of
+from rlcore.dp._backup cimport DENSE, LONG, SHORT, Backup, Form, backup, form_of
 from rlcore.model._rows cimport Model, Rows, column_of
 
 cnp.import_array()
@@ -91,8 +91,7 @@ cdef inline flat_int relax_as(
 ) noexcept nogil:
     cdef Backup task = route.task
     cdef const Model* model = &task.model
-    cdef Choice choice
-    cdef int64_t i, state, entry, unsettled = stop
+    cdef int64_t i, state, choice = 0, entry, unsettled = stop
     cdef double residual, staying
     for i in range(start, stop):
         fetch_ahead(route, i)
@@ -101,8 +100,8 @@ cdef inline flat_int relax_as(
         if unsettled == stop and fabs(residual) > route.goal:
             unsettled = i
         staying = 0
-        for entry in range(model.first_entry[choice.pair], model.first_entry[choice.pair + 1]):
-            if column_of(model, choice.pair, entry) == state:
+        for entry in range(model.first_entry[choice], model.first_entry[choice + 1]):
+            if column_of(model, choice, entry) == state:
                 staying += task.discount * model.probabilities[entry]
         if 0 < staying < 1 - 1e-9:
             residual /= 1 - staying

@@ -12,13 +12,15 @@ cdef enum:
 
 cdef struct Tally:
     double low, high, largest
-    int64_t changed, entries_read
+    int64_t changed
 
 
 cdef struct Pass:
     Backup task
     Form form
     bint flat
+    # What the last sweep added to a typical value.
+    double level
     int64_t* policy
     double* backed
     int32_t* actions
@@ -33,7 +35,7 @@ cdef class Sweep:
     cdef readonly Rows rows
     cdef readonly object policy
     cdef readonly bint can_stop
-    cdef readonly int64_t count, changed, entries_read
+    cdef readonly int64_t count, changed
     cdef readonly double low, high, largest, rounding
 
     cdef int share(self) except -1

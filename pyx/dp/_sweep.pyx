@@ -8,7 +8,7 @@ from libc.math cimport INFINITY, fabs
 from libc.stdint cimport int32_t, int64_t
 
 from rlcore._common._arrays cimport doubles, empty, ints, longs
-from rlcore._common._platform cimport flat_void, prefetch, thread_number, wide_void
+from rlcore._common._platform cimport flat_void, thread_number, wide_void
 from rlcore._common._runtime cimport Watch, thread_count
 from rlcore.dp._backup cimport (
     DENSE,
@@ -16,10 +16,10 @@ from rlcore.dp._backup cimport (
     SHARED,
     SHORT,
     Backup,
-    Choice,
     Form,
     backup,
     expectation,
+    fetch_row,
     form_of,
     pair_value,
 )
@@ -31,17 +31,19 @@ cnp.import_array()
 
 cdef enum:
     GRAIN = 20_000
-    AHEAD = 4
 
 
-cdef inline flat_void fetch_row(const Model* model, int64_t pair) noexcept nogil:
-    cdef int64_t entry = model.first_entry[pair]
-    cdef int64_t stop = min(model.first_entry[pair + 1], entry + 64)
-    while entry < stop:
-        prefetch(model.probabilities + entry)
-        prefetch(model.columns + entry)
-        entry += 8
-    prefetch(model.probabilities + stop - 1)
+cdef inline flat_void fetch_state(const Pass* work, int64_t state) noexcept nogil:
+    """Fetch the rows that a state with few actions is likely to read."""
+    cdef const Backup* task = &work.task
+    cdef int64_t pair, first = task.model.first_pair[state], end = task.model.first_pair[state + 1]
+    if end - first > 16:
+        fetch_row(&task.model, work.policy[state])
+        return
+    cdef double needed = task.values[state] + work.level - task.drift
+    for pair in range(first, end):
+        if task.bounds[pair] > needed or pair == work.policy[state]:
+            fetch_row(&task.model, pair)
 
 
 cdef inline flat_void sweep_states(
@@ -50,22 +52,21 @@ cdef inline flat_void sweep_states(
     cdef Backup task = work.task
     cdef int64_t* policy = work.policy
     cdef double* backed = work.backed
-    cdef Choice choice = Choice(0, 0)
-    cdef int64_t state, changed = 0
+    cdef int64_t state, choice, changed = 0
     cdef double value, step, low = INFINITY, high = -INFINITY, largest = 0
     for state in range(start, stop):
-        choice.pair, value = policy[state], 0
-        if choice.pair >= 0:
-            if skipping and form == LONG and state + AHEAD < stop and policy[state + AHEAD] >= 0:
-                fetch_row(&task.model, policy[state + AHEAD])
+        choice, value = policy[state], 0
+        if choice >= 0:
+            if skipping and form != DENSE and state + 4 < stop:
+                fetch_state(work, state + 4)
             value = backup(&task, state, &choice, form, skipping)
-            changed += choice.pair != policy[state]
-            policy[state] = choice.pair
+            changed += choice != policy[state]
+            policy[state] = choice
         backed[state] = value
         step = value - task.values[state]
         low, high = min(low, step), max(high, step)
         largest = max(largest, max(fabs(value), fabs(task.values[state])))
-    tally[0] = Tally(low, high, largest, changed, choice.entries_read)
+    tally[0] = Tally(low, high, largest, changed)
 
 
 cdef inline flat_void sweep_rewards(
@@ -86,7 +87,7 @@ cdef inline flat_void sweep_rewards(
     if work.task.bounds != NULL:
         for pair in range(model.first_pair[start], model.first_pair[stop]):
             work.task.bounds[pair] = model.rewards[pair] - work.task.drift
-    tally[0] = Tally(low, high, max(-low, high), stop - start, 0)
+    tally[0] = Tally(low, high, max(-low, high), stop - start)
 
 
 cdef wide_void sweep_chunk(
@@ -237,14 +238,12 @@ cdef class Sweep:
         if self.watch.stopped:
             return
         self.low, self.high, self.largest = INFINITY, -INFINITY, 0
-        self.changed = self.entries_read = 0
+        self.changed = 0
         for i in range(chunks):
             self.low, self.high = min(self.low, tallies[i].low), max(self.high, tallies[i].high)
             self.largest = max(self.largest, tallies[i].largest)
             self.changed += tallies[i].changed
-            self.entries_read += tallies[i].entries_read
-        if work.task.bounds == NULL:
-            self.entries_read = model.n_pairs if work.form == SHARED else model.n_entries
+        work.level = 0.5 * (self.low + self.high)
         # A row of k entries is summed with at most k roundings of half an epsilon each, and
         # its exact sum is within k + 1 epsilons of 1. The rest is the reward and the difference.
         self.rounding = (1.5 * model.longest_row + 6) * DBL_EPSILON * self.largest

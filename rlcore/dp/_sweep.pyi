@@ -11,7 +11,6 @@ class Sweep:
     can_stop: bool
     count: int
     changed: int
-    entries_read: int
     low: float
     high: float
     largest: float
