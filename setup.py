@@ -113,6 +113,7 @@ if __name__ == "__main__":
                 "cdivision": True,
                 "cpow": True,
                 "auto_pickle": False,
+                "autotestdict": False,
             },
         ),
     )

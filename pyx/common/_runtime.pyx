@@ -15,6 +15,7 @@ from rlcore._common.progress import open_bar
 cdef double POLL_SECONDS = 0.03
 cdef double BAR_SECONDS = 2.0
 cdef bint forked = False
+cdef double crowded_until = 0
 
 
 def _after_fork():
@@ -31,6 +32,24 @@ cpdef int thread_count(int64_t work, int64_t grain) noexcept nogil:
     if forked or work < 2 * grain:
         return 1
     return <int>min(<int64_t>max_threads(), work // max(grain, 1))
+
+
+cdef int muster(int threads, double* started) noexcept nogil:
+    """How many of these threads to use for one of many short regions; see `dismiss`."""
+    started[0] = seconds() if threads > 1 else 0
+    return 1 if started[0] < crowded_until else threads
+
+
+cdef void dismiss(int threads, double started, int64_t work) noexcept nogil:
+    """End a region of about `work` nanoseconds, whose result does not depend on its threads.
+
+    Where other programs hold the cores, a region waits whole time slices for its last thread,
+    and can take a thousand times too long. After such a wait, regions run alone for a while.
+    """
+    global crowded_until
+    cdef double taken = seconds() - started if threads > 1 else 0
+    if taken > 2e-3 + 4e-9 * work:
+        crowded_until = started + 10 * min(taken, 0.05)
 
 
 def rest_threads():

@@ -23,6 +23,8 @@ cdef struct Backup:
     # For skipping: bounds[pair] + drift is at least the pair's value.
     double* bounds
     double drift
+    # For skipping, or NULL: the discounted expectation of each state's present pair.
+    const double* held
 
 
 cdef enum:
@@ -127,7 +129,11 @@ cdef inline flat_double backup(
     cdef int64_t i, count
     cdef int64_t pair, first = task.model.first_pair[state], end = task.model.first_pair[state + 1]
     cdef int64_t held = choice[0] if skipping else first, winner = held
-    cdef double value, best = pair_value(task, held, form), needed = best - task.drift
+    cdef double value, best, needed
+    if skipping and task.held != NULL:
+        best = task.model.rewards[held] + task.held[state]
+    else:
+        best = pair_value(task, held, form)
     if not skipping:
         for pair in range(first + 1, end):
             value = pair_value(task, pair, form)
@@ -135,7 +141,7 @@ cdef inline flat_double backup(
             best = value if value > best else best
         choice[0] = winner
         return best
-    task.bounds[held] = needed
+    task.bounds[held] = needed = best - task.drift
     while first < end:
         # List the rivals first, so that their rows can be fetched side by side.
         count = 0

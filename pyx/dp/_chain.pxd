@@ -13,13 +13,15 @@ cdef class Chain:
     cdef Model packed
     cdef bint is_packed, reads_dense
     cdef int threads
-    cdef int64_t n, capacity
+    cdef int64_t capacity
     cdef int64_t* pairs
     cdef int64_t* held
-    cdef double discount
-    cdef object memory, chances, columns, scratch
-    cdef readonly int64_t n_entries, products
+    cdef double discount, low, high
+    cdef object memory, chances, columns
+    cdef readonly int64_t n, n_entries, products, changes
 
-    cdef int pack(self) except -1
-    cdef void multiply(self, const double* x, double* y) noexcept nogil
+    cdef int turn_to(self, const int64_t* pairs) except -1 nogil
+    cdef int pack(self) except -1 nogil
+    cdef void copy_rows(self, int64_t start, int64_t stop) noexcept nogil
+    cdef void multiply(self, const double* x, double* y, const double* source) noexcept nogil
     cdef void multiply_transposed(self, const double* x, double* y) noexcept nogil

@@ -9,14 +9,17 @@ from libc.string cimport memcpy, memset
 
 from rlcore._common._arrays cimport doubles, empty, ints, longs
 from rlcore._common._platform cimport flat_void, wide_void
-from rlcore._common._runtime cimport Watch, thread_count
+from rlcore._common._runtime cimport Watch, dismiss, muster, thread_count
 from rlcore.dp._backup cimport DENSE, LONG, SHORT, Form, expectation, form_of
 from rlcore.model._rows cimport Model, Rows
 
 cnp.import_array()
 
 cdef enum:
-    GRAIN = 20_000
+    GRAIN = 10_000
+    MAX_THREADS = 128
+
+cdef double HEAD_START = 1.5
 
 
 cdef struct Product:
@@ -25,61 +28,43 @@ cdef struct Product:
     double discount
     const double* x
     double* y
+    # Unless NULL, this is added to y, and the least and greatest of y - x are found.
+    const double* source
 
 
 cdef inline flat_void multiply_as(
-    const Product* job, int64_t start, int64_t stop, Form form
+    const Product* job, int64_t start, int64_t stop, double* extremes, Form form, bint adding
 ) noexcept nogil:
-    cdef const Model* model = job.model
-    cdef const double* x = job.x
-    cdef double* y = job.y
-    cdef double discount = job.discount
+    cdef const int64_t* offsets = job.model.first_entry
+    cdef const double* chances = job.model.probabilities
+    cdef const int32_t* columns = job.model.columns
+    cdef Product it = job[0]
     cdef int64_t state, row
+    cdef double value, low = INFINITY, high = -INFINITY
     for state in range(start, stop):
-        row = job.pairs[state] if form == DENSE else state
-        if row < 0 or model.first_entry[row] == model.first_entry[row + 1]:
-            y[state] = 0
-        else:
-            y[state] = discount * expectation(
-                model.probabilities,
-                model.columns,
-                model.first_entry[row],
-                model.first_entry[row + 1],
-                x,
-                form,
-            )
+        row, value = it.pairs[state] if form == DENSE else state, 0
+        if row >= 0 and offsets[row] < offsets[row + 1]:
+            value = expectation(chances, columns, offsets[row], offsets[row + 1], it.x, form)
+        value *= it.discount
+        if adding:
+            value += it.source[state]
+            low, high = min(low, value - it.x[state]), max(high, value - it.x[state])
+        it.y[state] = value
+    extremes[0], extremes[1] = low, high
 
 
-cdef wide_void multiply_range(const Product* job, int64_t start, int64_t stop) noexcept nogil:
+cdef wide_void multiply_range(
+    const Product* job, int64_t start, int64_t stop, double* extremes
+) noexcept nogil:
     cdef Form form = form_of(job.model)
     if form == DENSE:
-        multiply_as(job, start, stop, DENSE)
+        multiply_as(job, start, stop, extremes, DENSE, job.source != NULL)
     elif form == LONG:
-        multiply_as(job, start, stop, LONG)
+        multiply_as(job, start, stop, extremes, LONG, job.source != NULL)
+    elif job.source != NULL:
+        multiply_as(job, start, stop, extremes, SHORT, True)
     else:
-        multiply_as(job, start, stop, SHORT)
-
-
-cdef wide_void accumulate(
-    const double* term, double* total, int64_t n, double* extremes
-) noexcept nogil:
-    """Add `term` to `total`, and find its least and greatest entries."""
-    cdef double low[8]
-    cdef double high[8]
-    cdef int64_t i, lane
-    for lane in range(8):
-        low[lane] = high[lane] = term[0]
-    for i in range(n):
-        total[i] += term[i]
-    for i in range(n >> 3):
-        for lane in range(8):
-            low[lane] = min(low[lane], term[8 * i + lane])
-            high[lane] = max(high[lane], term[8 * i + lane])
-    for i in range(n & ~7, n):
-        low[0], high[0] = min(low[0], term[i]), max(high[0], term[i])
-    extremes[0], extremes[1] = low[0], high[0]
-    for lane in range(1, 8):
-        extremes[0], extremes[1] = min(extremes[0], low[lane]), max(extremes[1], high[lane])
+        multiply_as(job, start, stop, extremes, SHORT, False)
 
 
 cdef inline void copy_row(
@@ -90,6 +75,12 @@ cdef inline void copy_row(
     cdef double* chances = <double*>target.probabilities
     cdef int32_t* columns = <int32_t*>target.columns
     if source.columns != NULL:
+        if length <= 4:
+            for entry in range(4):
+                if entry < length:
+                    chances[at + entry] = source.probabilities[first + entry]
+                    columns[at + entry] = source.columns[first + entry]
+            return
         memcpy(chances + at, source.probabilities + first, length * sizeof(double))
         memcpy(columns + at, source.columns + first, length * sizeof(int32_t))
         return
@@ -115,14 +106,13 @@ cdef class Chain:
     """The matrix `discount * P` of the policy last given to `follow`.
 
     Sparse rows are copied side by side, so that a product reads nothing else. Dense rows are
-    read where they lie. `products` counts the products taken so far.
+    read where they lie. `products` counts the products so far, and `changes` the changed rows.
     """
 
     def __cinit__(self, Rows rows not None, double discount, Watch watch not None):
         cdef int64_t state, n = rows.model.n_states
         self.rows, self.watch, self.discount, self.n = rows, watch, discount, n
         self.memory = empty(4 * n + 2, cnp.NPY_INT64)
-        self.scratch = empty(2 * n, cnp.NPY_FLOAT64)
         cdef int64_t* memory = longs(self.memory, 4 * n + 2)
         self.pairs, self.held = memory, memory + n
         self.packed.first_pair, self.packed.first_entry = memory + 2 * n, memory + 3 * n + 1
@@ -134,25 +124,38 @@ cdef class Chain:
             self.pairs[state] = self.held[state] = -1
 
     def follow(self, policy not None):
-        """Take each state's pair from `policy`, and return how many differ from before."""
+        """Take each state's pair from `policy`."""
         cdef const int64_t* pairs = longs(policy, self.n)
-        cdef int64_t state, changed = 0
+        with nogil:
+            self.turn_to(pairs)
+
+    cdef int turn_to(self, const int64_t* pairs) except -1 nogil:
+        cdef const Model* model = &self.rows.model
+        cdef const int64_t* offsets = self.packed.first_entry
+        cdef int64_t state
         for state in range(self.n):
-            changed += pairs[state] != self.pairs[state]
+            if pairs[state] == self.pairs[state]:
+                continue
             self.pairs[state] = pairs[state]
-        self.is_packed &= changed == 0
-        if self.rows.model.columns != NULL:
+            self.changes += 1
+            # A new row of the same length takes the old one's place at once.
+            self.is_packed &= model.columns != NULL and (
+                packed_length(model, pairs[state]) == offsets[state + 1] - offsets[state]
+            )
+            if self.is_packed:
+                self.copy_rows(state, state + 1)
+        if model.columns != NULL:
             self.pack()
         elif not self.is_packed:
             self.reads_dense, self.n_entries = True, self.n * self.n
             self.threads = thread_count(self.n_entries, 4 * GRAIN)
-        return changed
+        return 0
 
-    cdef int pack(self) except -1:
+    cdef int pack(self) except -1 nogil:
         """Copy each row that is new or has to move."""
         cdef const Model* model = &self.rows.model
         cdef int64_t* offsets = <int64_t*>self.packed.first_entry
-        cdef int64_t state, length, old = 0, total = 0
+        cdef int64_t state, part, length, old = 0, total = 0, moved = 0
         if self.is_packed:
             return 0
         for state in range(self.n):
@@ -161,36 +164,57 @@ cdef class Chain:
                 length = packed_length(model, self.pairs[state])
             if old != total:
                 self.held[state] = -1
+            moved += length if self.pairs[state] != self.held[state] else 0
             old, total = offsets[state + 1], total + length
             offsets[state + 1] = total
-        if total > self.capacity or self.chances is None:
+        if total >= self.capacity:
             self.capacity = min(total + total // 4, self.n * model.longest_row) + 1
-            self.chances = empty(self.capacity, cnp.NPY_FLOAT64)
-            self.columns = empty(self.capacity, cnp.NPY_INT32)
-            self.packed.probabilities = doubles(self.chances, self.capacity)
-            self.packed.columns = ints(self.columns, self.capacity)
+            with gil:
+                self.chances = empty(self.capacity, cnp.NPY_FLOAT64)
+                self.columns = empty(self.capacity, cnp.NPY_INT32)
+                self.packed.probabilities = doubles(self.chances, self.capacity)
+                self.packed.columns = ints(self.columns, self.capacity)
             memset(self.held, -1, self.n * sizeof(int64_t))
         self.packed.n_entries = self.n_entries = total
         self.reads_dense = model.columns == NULL and 4 * total > self.n * self.n
         self.threads = thread_count(total + 4 * self.n, GRAIN)
-        for state in prange(self.n, num_threads=self.threads, schedule="static", nogil=True):
-            if self.pairs[state] != self.held[state] and self.pairs[state] >= 0:
-                copy_row(model, self.pairs[state], &self.packed, state)
-            self.held[state] = self.pairs[state]
+        cdef int threads = thread_count(moved, 4 * GRAIN)
+        if threads == 1:
+            self.copy_rows(0, self.n)
+        else:
+            for part in prange(threads, num_threads=threads):
+                self.copy_rows(self.n * part // threads, self.n * (part + 1) // threads)
         self.is_packed = True
         return 0
 
-    cdef void multiply(self, const double* x, double* y) noexcept nogil:
+    cdef void copy_rows(self, int64_t start, int64_t stop) noexcept nogil:
+        cdef int64_t state
+        for state in range(start, stop):
+            if self.pairs[state] != self.held[state] and self.pairs[state] >= 0:
+                copy_row(&self.rows.model, self.pairs[state], &self.packed, state)
+            self.held[state] = self.pairs[state]
+
+    cdef void multiply(self, const double* x, double* y, const double* source) noexcept nogil:
+        """y = discount * P @ x. With a `source`, that is added, and y - x sets `low` and `high`."""
         cdef int64_t part, n = self.n
-        cdef int threads = self.threads
-        cdef Product job = Product(&self.packed, self.pairs, self.discount, x, y)
+        cdef double extremes[2 * MAX_THREADS]
+        cdef double started
+        cdef int threads = muster(min(self.threads, MAX_THREADS), &started)
+        cdef Product job = Product(&self.packed, self.pairs, self.discount, x, y, source)
         if self.reads_dense:
             job.model = &self.rows.model
         if threads == 1:
-            multiply_range(&job, 0, n)
+            multiply_range(&job, 0, n, extremes)
         else:
             for part in prange(threads, num_threads=threads):
-                multiply_range(&job, n * part // threads, n * (part + 1) // threads)
+                multiply_range(
+                    &job, n * part // threads, n * (part + 1) // threads, extremes + 2 * part
+                )
+        dismiss(threads, started, self.n_entries + 2 * n)
+        self.low, self.high = extremes[0], extremes[1]
+        for part in range(1, threads):
+            self.low = min(self.low, extremes[2 * part])
+            self.high = max(self.high, extremes[2 * part + 1])
         self.products += 1
         self.watch.interrupted(self.n_entries + 2 * n, -1)
 
@@ -216,33 +240,29 @@ cdef class Chain:
             if transposed:
                 self.multiply_transposed(x, y)
             else:
-                self.multiply(x, y)
+                self.multiply(x, y, NULL)
         return result
 
     def series(self, source not None, double goal, int64_t limit, double pace, bint levelled):
         """The sum of (discount * P)^k @ source over k = 0, 1, ..., and its last term's size.
 
         That size is half the span if `levelled`, and otherwise the greatest magnitude. The sum
-        ends when it is at most `goal`, after `limit` products, or when two products have
-        together left more than `pace` of it.
+        ends when it is at most `goal`, after `limit` products, or when it falls behind a
+        `pace` of so many products for each factor of 10.
         """
         cdef int64_t count = 0, n = self.n
-        result = empty(n, cnp.NPY_FLOAT64)
-        cdef double* total = doubles(result, n)
-        cdef const double* term = doubles(source, n)
-        cdef double* scratch = doubles(self.scratch, 2 * n)
-        cdef double extremes[2]
-        cdef double size, last = INFINITY, before = INFINITY
+        sums = empty(n, cnp.NPY_FLOAT64), empty(n, cnp.NPY_FLOAT64)
+        cdef double* even = doubles(sums[0], n)
+        cdef double* odd = doubles(sums[1], n)
+        cdef const double* b = doubles(source, n)
+        cdef const double* total = b
+        cdef double size, allowed = 0, decay = 0.1 ** (1 / pace)
         with nogil:
-            memset(total, 0, n * sizeof(double))
             while True:
-                accumulate(term, total, n, extremes)
-                size = max(-extremes[0], extremes[1])
-                if levelled:
-                    size = 0.5 * (extremes[1] - extremes[0])
-                if size <= goal or count == limit or size > pace * before or self.watch.stopped:
+                self.multiply(total, odd if count & 1 else even, b)
+                size = 0.5 * (self.high - self.low) if levelled else max(self.high, -self.low)
+                allowed = allowed * decay if count else HEAD_START * size
+                if size <= goal or count + 1 == limit or size > allowed or self.watch.stopped:
                     break
-                before, last, count = last, size, count + 1
-                self.multiply(term, scratch + (count & 1) * n)
-                term = scratch + (count & 1) * n
-        return result, size
+                total, count = odd if count & 1 else even, count + 1
+        return sums[count & 1], size

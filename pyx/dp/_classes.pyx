@@ -2,6 +2,7 @@
 
 cimport numpy as cnp
 from libc.stdint cimport int32_t, int64_t, uint8_t
+from libc.stdlib cimport llabs
 
 from rlcore._common._arrays cimport bools, empty, ints, longs, zeros
 from rlcore.dp._chain cimport Chain
@@ -32,25 +33,69 @@ def classify(Chain chain not None):
     return labels, closed
 
 
-def elimination_order(Chain chain not None, labels not None, anchors):
-    """The states that are neither terminal nor anchors, class by class."""
-    cdef int64_t state, size = 0, n = chain.n
+cdef bint is_scattered(const Model* model) noexcept nogil:
+    """Whether, in a sample, most transitions go to a state with a far-away number."""
+    cdef int64_t i, state, entry, far = 0, n = model.n_states, size = min(n, 64)
+    for i in range(size):
+        state = i * n // size
+        for entry in range(model.first_entry[state], model.first_entry[state + 1]):
+            if model.columns[entry] != state:
+                far += 1 if 8 * llabs(model.columns[entry] - state) > n else -1
+    return far > 0
+
+
+cdef object breadth_first(const Model* model):
+    """Every state, in the order in which searches from each in turn first meet it."""
+    cdef int64_t root, entry, head = 0, tail = 0, n = model.n_states
+    order, marks = empty(n, cnp.NPY_INT32), zeros(n, cnp.NPY_BOOL)
+    cdef int32_t* queue = ints(order, n)
+    cdef uint8_t* met = bools(marks, n)
+    for root in range(n):
+        if not met[root]:
+            queue[tail], met[root] = root, True
+            tail += 1
+        while head < tail:
+            for entry in range(model.first_entry[queue[head]], model.first_entry[queue[head] + 1]):
+                if not met[model.columns[entry]]:
+                    queue[tail], met[model.columns[entry]] = model.columns[entry], True
+                    tail += 1
+            head += 1
+    return order
+
+
+def elimination_order(Chain chain not None, labels not None, int64_t count, anchors):
+    """The states that are neither terminal nor anchors, in an order that keeps fill small.
+
+    Upstream classes come first, so no row fills in from another class. Within a class, states
+    keep their numbering, which usually follows the model's geometry, unless it is scattered;
+    and hubs, such as the state after a replacement, come last.
+    """
+    cdef const Model* model = &chain.packed
+    cdef int64_t i, state, entry, n = chain.n
     cdef const int32_t* label = ints(labels, n)
-    counts, order = zeros(n + 1, cnp.NPY_INT64), empty(n, cnp.NPY_INT64)
-    left_out = zeros(n, cnp.NPY_BOOL)
-    if anchors is not None:
-        left_out[anchors] = True
-    cdef uint8_t* skip = bools(left_out, n)
-    cdef int64_t* first = longs(counts, n + 1)
+    search = breadth_first(model) if is_scattered(model) else None
+    cdef const int32_t* searched = ints(search, n)
+    counts, order = zeros(2 * count + 2, cnp.NPY_INT64), empty(n, cnp.NPY_INT64)
+    memory = zeros(n, cnp.NPY_INT64)
+    cdef int64_t* first = longs(counts, 2 * count + 2)
+    cdef int64_t* keys = longs(memory, n)
     cdef int64_t* out = longs(order, n)
+    cdef int64_t crowd = 16 + 8 * model.n_entries // n
+    for entry in range(model.n_entries):
+        keys[model.columns[entry]] += 1
+    if anchors is not None:
+        memory[anchors] = -1
     for state in range(n):
-        skip[state] |= chain.pairs[state] < 0
-        first[label[state] + 1] += not skip[state]
-    for state in range(n):
-        first[state + 1] += first[state]
-    size = first[n]
-    for state in range(n):
-        if not skip[state]:
-            out[first[label[state]]] = state
-            first[label[state]] += 1
+        if keys[state] < 0 or chain.pairs[state] < 0:
+            keys[state] = 2 * count
+        else:
+            keys[state] = 2 * (count - 1 - label[state]) + (keys[state] > crowd)
+        first[keys[state] + 1] += 1
+    for i in range(2 * count):
+        first[i + 1] += first[i]
+    cdef int64_t size = first[2 * count]
+    for i in range(n):
+        state = i if searched == NULL else searched[i]
+        out[first[keys[state]]] = state
+        first[keys[state]] += 1
     return order[:size]

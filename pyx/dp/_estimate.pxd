@@ -20,7 +20,7 @@ cdef class Estimate:
     cdef readonly double low, high, rounding
     cdef public double bonus
 
-    cdef void measure(self) noexcept nogil
+    cdef int measure(self) except -1 nogil
     cdef void refine(self) noexcept nogil
     cdef void level(self) noexcept nogil
     cdef void add(self, const double* change, double scale) noexcept nogil

@@ -152,7 +152,7 @@ cdef class Estimate:
         self.sweep.watch.tick(self.sweep.count)
         return count
 
-    cdef void measure(self) noexcept nogil:
+    cdef int measure(self) except -1 nogil:
         cdef int64_t state
         self.sweep.run(self.current, self.backed)
         for state in range(self.n):
@@ -170,6 +170,7 @@ cdef class Estimate:
             self.rounding += DBL_EPSILON * (max(-self.low, self.high) + fabs(self.bonus))
         if self.n_blocks:
             self.level()
+        return 0
 
     cdef void refine(self) noexcept nogil:
         cdef int64_t chunk, n = self.n, entries = self.sweep.rows.model.n_entries
@@ -218,7 +219,7 @@ cdef class Estimate:
 
     cdef void add(self, const double* change, double scale) noexcept nogil:
         cdef int64_t block, state, start = 0, stop = self.n
-        cdef double old, part, total, centre = 0, rise = -INFINITY
+        cdef double old, part, total, centre = 0
         cdef double* values = self.current
         for block in range(max(self.n_blocks, 1)):
             if self.n_blocks:
@@ -226,26 +227,16 @@ cdef class Estimate:
                 centre = typical(values + start, change + start, scale, stop - start)
             if self.remainder == NULL:
                 for state in range(start, stop):
-                    total = values[state] + (scale * change[state] - centre)
-                    rise = max(rise, total - values[state])
-                    values[state] = total
+                    values[state] += scale * change[state] - centre
                 continue
             for state in range(start, stop):
                 old, part = values[state], self.remainder[state] + scale * change[state]
                 values[state] = total = old + part
                 self.remainder[state] = (old - (total - (total - old))) + (part - (total - old))
-                rise = max(rise, total - old)
-        self.sweep.expect_rise(rise)
 
     def start_from(self, values not None):
         """Replace the values. They must be 0 at terminal states."""
-        cdef const double* given = doubles(values, self.n)
-        cdef double rise = -INFINITY
-        cdef int64_t state
-        for state in range(self.n):
-            rise = max(rise, given[state] - self.current[state])
-        self.sweep.expect_rise(rise)
-        memcpy(self.current, given, self.n * sizeof(double))
+        memcpy(self.current, doubles(values, self.n), self.n * sizeof(double))
         if self.remainder != NULL:
             self.sharpen()
 

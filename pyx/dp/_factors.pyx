@@ -14,6 +14,7 @@ from libc.string cimport memset
 
 from rlcore._common._arrays cimport doubles, empty, ints, longs, zeros
 from rlcore._common._platform cimport lowest_bit
+from rlcore.dp._backup cimport SHORT, expectation
 from rlcore.dp._chain cimport Chain
 from rlcore.model._rows cimport Model
 
@@ -75,12 +76,11 @@ cdef int reserve(Triangle* part, int64_t needed) except -1 nogil:
 cdef inline double row_sum(
     const Triangle* part, int64_t i, const double* x, double total
 ) noexcept nogil:
-    cdef int64_t entry = part.first[i]
-    # The early exit keeps the compiler from vectorising a loop of two or three turns.
-    while entry < part.first[i + 1] and part.columns[entry] >= 0:
-        total += part.weights[entry] * x[part.columns[entry]]
-        entry += 1
-    return total
+    if part.first[i] == part.first[i + 1]:
+        return total
+    return total + expectation(
+        part.weights, part.columns, part.first[i], part.first[i + 1], x, SHORT
+    )
 
 
 cdef inline void scatter(const Triangle* part, int64_t i, double* x) noexcept nogil:
@@ -162,6 +162,8 @@ cdef class Factors:
         cdef Triangle* lower = &self.lower
         cdef Triangle* upper = &self.upper
         cdef int64_t i, j, k, entry, state, length, n_lower = 0, n_upper = 0, work
+        # Incomplete factors stop filling in when they have worked too long for what they keep.
+        cdef int64_t budget = 4 * model.n_entries
         cdef double weight, fill, leak, dropped, small, pivot, discount = self.chain.discount
         self.exact = True
         with nogil:
@@ -182,6 +184,7 @@ cdef class Factors:
                         add(&row, j, weight)
                         small += weight
                 small *= drop
+                budget += <int64_t>(length / max(drop, 1e-6))
                 while True:
                     j = take_first(&row)
                     if j < 0:
@@ -191,7 +194,7 @@ cdef class Factors:
                     lower.columns[n_lower], lower.weights[n_lower] = j, weight
                     n_lower += 1
                     leak += weight * leaks[j]
-                    if weight * peaks[j] * 8 < small:
+                    if weight * peaks[j] * 8 < small or (budget < work and drop > 0):
                         dropped += weight * (1 - leaks[j]) if peaks[j] > 0 else 0
                         continue
                     work += upper.first[j + 1] - upper.first[j]
@@ -218,6 +221,7 @@ cdef class Factors:
                     upper.columns[n_upper], upper.weights[n_upper] = j, row.weights[j] * pivot
                     peaks[i], row.weights[j] = max(peaks[i], upper.weights[n_upper]), 0
                     n_upper += 1
+                budget -= work
                 lower.first[i + 1], upper.first[i + 1] = n_lower, n_upper
                 if self.chain.watch.interrupted(2 * work + 20, -1) or n_lower + n_upper > limit:
                     break

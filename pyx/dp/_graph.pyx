@@ -78,7 +78,8 @@ def strong_components(Rows rows not None, keep, Watch watch not None):
     """How many there are, and each state's; no edge leads to a higher number."""
     labels = empty(rows.model.n_states, cnp.NPY_INT32)
     cdef int32_t* out = ints(labels, rows.model.n_states)
-    return label_components(&rows.model, bools(keep, rows.model.n_pairs), out, watch), labels
+    cdef const uint8_t* kept = bools(keep, rows.model.n_pairs)
+    return label_components(&rows.model, kept, out, watch), labels
 
 
 cdef inline bint leaves(
@@ -134,6 +135,34 @@ def has_sink(Rows rows not None):
         if pair == model.first_pair[state + 1]:
             return True
     return False
+
+
+def depth(Rows rows not None):
+    """The most steps that any of a few states needs to reach many others, or all that it can.
+
+    It is 3 to 6 where transitions are scattered, and dozens on a lattice.
+    """
+    cdef const Model* model = &rows.model
+    cdef int64_t n = model.n_states, enough = min(n // 2, 2000), deepest = 0
+    seen, memory = zeros(n, cnp.NPY_INT32), empty(enough + 1, cnp.NPY_INT64)
+    cdef int32_t* marks = ints(seen, n)
+    cdef int64_t* queue = longs(memory, enough + 1)
+    cdef int64_t trial, head, tail, level_end, steps, pair, entry, column
+    for trial in range(1, 4):
+        queue[0], head, tail, level_end, steps = trial * 2654435761 % n, 0, 1, 0, 0
+        marks[queue[0]] = trial
+        while head < tail <= enough:
+            if head == level_end:
+                level_end, steps = tail, steps + 1
+            for pair in range(model.first_pair[queue[head]], model.first_pair[queue[head] + 1]):
+                for entry in range(model.first_entry[pair], model.first_entry[pair + 1]):
+                    column = column_of(model, pair, entry)
+                    if marks[column] != trial and model.probabilities[entry] > 0 and tail <= enough:
+                        marks[column], queue[tail] = trial, column
+                        tail += 1
+            head += 1
+        deepest = max(deepest, steps)
+    return deepest
 
 
 @cython.final

@@ -1,15 +1,20 @@
-"""BiCGSTAB (van der Vorst, 1992) on a policy's matrix, preconditioned by its factors."""
+"""BiCGSTAB (van der Vorst, 1992) on a policy's matrix, with or without factors to precondition."""
 
+cimport cython
 cimport numpy as cnp
-from libc.math cimport INFINITY, isfinite
+from libc.math cimport isfinite
 from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memcpy
 
-from rlcore._common._arrays cimport doubles, zeros
+from rlcore._common._arrays cimport doubles, longs, zeros
 from rlcore._common._platform cimport wide_double, wide_void
+from rlcore.dp._chain cimport Chain
 from rlcore.dp._factors cimport Factors
 
 cnp.import_array()
+
+cdef enum:
+    HEAD_START = 5
 
 
 cdef wide_double dot(const double* a, const double* b, int64_t n) noexcept nogil:
@@ -39,103 +44,120 @@ cdef wide_double magnitude(const double* a, int64_t n) noexcept nogil:
     return result
 
 
-cdef wide_void combine(double* a, double p, const double* b, double q, int64_t n) noexcept nogil:
-    """a = p a + q b"""
+cdef inline double noise(uint64_t i) noexcept nogil:
+    i = (i + 1) * <uint64_t>0x9E3779B97F4A7C15
+    return <int64_t>((i ^ (i >> 32)) * <uint64_t>0x9E3779B97F4A7C15) * 2.0 ** -63
+
+
+cdef wide_void combine(
+    double* a, double p, const double* b, double q, double c, int64_t n
+) noexcept nogil:
+    """a = p a + q b + c"""
     cdef int64_t i
     for i in range(n):
-        a[i] = p * a[i] + q * b[i]
+        a[i] = p * a[i] + q * b[i] + c
 
 
-cdef void advance(
-    Factors factors, bint transposed, const double* direction, double* step, double* effect
-) noexcept nogil:
-    """The preconditioned `step` for a direction, and the matrix's product with that step."""
-    cdef int64_t block, state
-    cdef double lift
-    if transposed:
-        factors.solve_transposed(direction, step)
-        factors.chain.multiply_transposed(step, effect)
-    else:
-        factors.solve(direction, step)
-        factors.chain.multiply(step, effect)
-    combine(effect, -1, step, 1, factors.n)
-    if transposed:
-        # What flows into a terminal state is not part of the system.
-        for state in range(factors.n):
-            if factors.chain.pairs[state] < 0:
-                effect[state] = 0
-    for block in range(factors.n_blocks):
-        lift = factors.chain.discount * step[factors.anchors[block]]
-        for state in range(factors.edges[block], factors.edges[block + 1]):
-            effect[state] += lift
+@cython.final
+cdef class System:
+    """I - discount * P, or its transpose, with the anchors' columns that `Factors` describes."""
 
+    cdef Chain chain
+    cdef Factors factors
+    cdef bint transposed
+    cdef int64_t n_blocks
+    cdef const int64_t* edges
+    cdef const int64_t* anchors
+    cdef object kept
 
-def visits(Factors factors not None):
-    """The visits to each state, from one start in each, as far as the factors know them."""
-    result = zeros(factors.n, cnp.NPY_FLOAT64)
-    result += 1
-    cdef double* x = doubles(result, factors.n)
-    with nogil:
-        factors.solve_transposed(x, x)
-    return result
+    def __cinit__(self, Chain chain not None, Factors factors, blocks, anchors, bint transposed):
+        self.chain, self.factors, self.transposed = chain, factors, transposed
+        if transposed or factors is not None:
+            chain.pack()
+        if blocks is not None:
+            self.n_blocks, self.kept = len(anchors), (blocks, anchors)
+            self.edges = longs(blocks, self.n_blocks + 1)
+            self.anchors = longs(anchors, self.n_blocks)
 
+    cdef const double* precondition(self, const double* b, double* x) noexcept nogil:
+        if self.factors is None:
+            return b
+        if self.transposed:
+            self.factors.solve_transposed(b, x)
+        else:
+            self.factors.solve(b, x)
+        return x
 
-def solve(Factors factors not None, source not None, double goal, int64_t limit, bint transposed):
-    """The best solution found within `limit` products, and the size of its residual.
+    cdef void multiply(self, const double* x, double* y) noexcept nogil:
+        cdef int64_t block, state, n = self.chain.n
+        if self.transposed:
+            self.chain.multiply_transposed(x, y)
+            # What flows into a terminal state is not part of the system.
+            for state in range(n):
+                y[state] = y[state] if self.chain.pairs[state] >= 0 else 0
+        else:
+            self.chain.multiply(x, y, NULL)
+        if self.n_blocks == 0:
+            combine(y, -1, x, 1, 0, n)
+        for block in range(self.n_blocks):
+            state, n = self.edges[block], self.edges[block + 1] - self.edges[block]
+            combine(y + state, -1, x + state, 1, self.chain.discount * x[self.anchors[block]], n)
 
-    It stops once no entry of the residual is larger than `goal`, or on a breakdown. `source`
-    must be 0 at terminal states.
-    """
-    cdef int64_t i, n = factors.n, count = 0
-    cdef const double* b = doubles(source, n)
-    result = zeros(n, cnp.NPY_FLOAT64)
-    cdef double* best = doubles(result, n)
-    if factors.exact:
+    def substitute(self, source not None):
+        """The factors' own solution, and whether it is finite."""
+        cdef const double* b = doubles(source, self.chain.n)
+        result = zeros(self.chain.n, cnp.NPY_FLOAT64)
+        cdef double* x = doubles(result, self.chain.n)
         with nogil:
-            if transposed:
-                factors.solve_transposed(b, best)
-            else:
-                factors.solve(b, best)
-        return result, 0.0 if isfinite(magnitude(best, n)) else INFINITY
+            self.precondition(b, x)
+        return result, isfinite(magnitude(x, self.chain.n))
 
-    memory = zeros(7 * n, cnp.NPY_FLOAT64)
-    cdef double* x = doubles(memory, 7 * n)
-    cdef double* residual = x + n
-    cdef double* shadow = x + 2 * n
-    cdef double* direction = x + 3 * n
-    cdef double* step = x + 4 * n
-    cdef double* effect = x + 5 * n
-    cdef double* second = x + 6 * n
-    cdef double scale = magnitude(b, n), least = 1, size
-    cdef double rho, previous = 1, alpha = 1, omega = 1
-    cdef uint64_t noise = 1
-    if scale <= goal:
-        return result, scale
-    with nogil:
-        # Scaled to 1, squares neither overflow nor vanish. With the residual as its own shadow,
-        # as is usual, the method breaks down on chains that only move forward.
-        for i in range(n):
-            noise = noise * <uint64_t>6364136223846793005 + 1
-            residual[i], shadow[i] = b[i] / scale, <int64_t>noise * 2.0 ** -63
-        while count < limit and least * scale > goal and not factors.chain.watch.stopped:
-            if count % 2 == 0:
-                rho = dot(shadow, residual, n)
-                combine(direction, 1, effect, -omega, n)
-                combine(direction, (rho / previous) * (alpha / omega), residual, 1, n)
-                advance(factors, transposed, direction, step, effect)
-                alpha, previous = rho / dot(shadow, effect, n), rho
-                combine(x, 1, step, alpha, n)
-                combine(residual, 1, effect, -alpha, n)
-            else:
-                advance(factors, transposed, residual, step, second)
-                omega = dot(second, residual, n) / dot(second, second, n)
-                combine(x, 1, step, omega, n)
-                combine(residual, 1, second, -omega, n)
-            count += 1
-            size = magnitude(residual, n)
-            if not size < 1e12:
-                break
-            if size < least:
-                least = size
-                combine(best, 0, x, scale, n)
-    return result, least * scale
+    def solve(self, source not None, double goal, double pace):
+        """The best solution found, and the greatest magnitude of its residual.
+
+        It stops when that is within `goal`, on a breakdown, or when it falls behind a `pace` of
+        so many products for each factor of 10. `source` must be 0 at terminal states.
+        """
+        cdef int64_t i, n = self.chain.n, count = 0
+        cdef const double* b = doubles(source, n)
+        result, memory = zeros(n, cnp.NPY_FLOAT64), zeros(7 * n, cnp.NPY_FLOAT64)
+        cdef double* best = doubles(result, n)
+        cdef double* x = doubles(memory, 7 * n)
+        cdef double* residual = x + n
+        cdef double* shadow = x + 2 * n
+        cdef double* direction = x + 3 * n
+        cdef double* effect = x + 4 * n
+        cdef double* second = x + 5 * n
+        cdef const double* step
+        cdef double scale = magnitude(b, n), least = 1, size, allowed = HEAD_START
+        cdef double rho, previous = 1, alpha = 1, omega = 1, decay = 0.1 ** (1 / pace)
+        if scale <= goal:
+            return result, scale
+        with nogil:
+            # Scaled to 1, squares neither overflow nor vanish. With the residual as its own
+            # shadow, as is usual, the method breaks down on chains that only move forward.
+            for i in range(n):
+                residual[i], shadow[i] = b[i] / scale, noise(i)
+            while goal / scale < least <= allowed and not self.chain.watch.stopped:
+                if count % 2 == 0:
+                    rho = dot(shadow, residual, n)
+                    combine(direction, 1, effect, -omega, 0, n)
+                    combine(direction, (rho / previous) * (alpha / omega), residual, 1, 0, n)
+                    step = self.precondition(direction, x + 6 * n)
+                    self.multiply(step, effect)
+                    alpha, previous = rho / dot(shadow, effect, n), rho
+                    combine(x, 1, step, alpha, 0, n)
+                    combine(residual, 1, effect, -alpha, 0, n)
+                else:
+                    step = self.precondition(residual, x + 6 * n)
+                    self.multiply(step, second)
+                    omega = dot(second, residual, n) / dot(second, second, n)
+                    combine(x, 1, step, omega, 0, n)
+                    combine(residual, 1, second, -omega, 0, n)
+                count, allowed, size = count + 1, allowed * decay, magnitude(residual, n)
+                if not size < 1e12:
+                    break
+                if size < least:
+                    least = size
+                    combine(best, 0, x, scale, 0, n)
+        return result, least * scale

@@ -75,7 +75,7 @@ cdef int64_t guess(const Route* route, int64_t start, int64_t stop, bint by_step
             if earlier > 0:
                 chance = max(1 - later / earlier, 0.5)
                 total, earlier = total * chance, earlier * chance
-            total = discount * total + (-1 if by_steps else model.rewards[pair])
+            total = discount * total + (-1 if by_steps else model.rewards[pair] + route.bonus)
             earlier = (1 - discount) + discount * earlier
             if earlier > 0:
                 total /= max(earlier, 1e-100)
@@ -142,12 +142,12 @@ cdef class Seidel:
         for i in range(self.route.size):
             self.route.ranks[self.route.order[i]] = i
 
-    def guess(self, bint by_steps):
+    def guess(self, bint by_steps, double bonus):
         """Rough values from one pass, which also sets `policy` at the states in the order."""
         cdef Route* route = &self.route
         cdef int64_t start = 0
         values = zeros(route.task.model.n_states, cnp.NPY_FLOAT64)
-        route.values = doubles(values, route.task.model.n_states)
+        route.values, route.bonus = doubles(values, route.task.model.n_states), bonus
         with nogil:
             while start < route.size and not self.watch.interrupted(self.cost, -1):
                 guess(route, start, min(start + CHUNK, route.size), by_steps)
@@ -167,7 +167,7 @@ cdef class Seidel:
         memory = zeros(limit, cnp.NPY_INT64)
         cdef int64_t* fronts = longs(memory, limit)
         cdef int64_t size = route.size, tail = 0, front, ahead = 0 if fresh else size
-        cdef int64_t start, stop, unsettled, count = 0, stride = LEAST_STRIDE
+        cdef int64_t start, stop, unsettled, count = 0, passes = limit, stride = LEAST_STRIDE
         with nogil:
             while tail < size and not self.watch.stopped:
                 front, ahead = ahead, min(ahead + stride, size)
@@ -179,5 +179,8 @@ cdef class Seidel:
                     tail, start = unsettled if tail == start else tail, stop
                 fronts[count % limit] = front
                 count += 1
-                tail = max(tail, fronts[count % limit])
+                if tail < fronts[count % limit]:
+                    # These states will need other means, so those after them cannot be exact.
+                    passes = min(limit, 6)
+                tail = max(tail, fronts[(count - passes + limit) % limit])
         self.watch.tick(-1)

@@ -3,6 +3,7 @@ from libc.stdint cimport int32_t, int64_t
 
 from rlcore._common._runtime cimport Watch
 from rlcore.dp._backup cimport Backup, Form
+from rlcore.dp._chain cimport Chain
 from rlcore.model._rows cimport Rows
 
 
@@ -19,8 +20,6 @@ cdef struct Pass:
     Backup task
     Form form
     bint flat
-    # What the last sweep added to a typical value.
-    double level
     int64_t* policy
     double* backed
     int32_t* actions
@@ -33,12 +32,13 @@ cdef class Sweep:
     cdef int threads
     cdef object bounds, twins, distinct, shared
     cdef readonly Rows rows
+    cdef readonly Chain chain
     cdef readonly object policy
     cdef readonly bint can_stop
     cdef readonly int64_t count, changed
     cdef readonly double low, high, largest, rounding
 
     cdef int share(self) except -1
-    cdef void expect_rise(self, double rise) noexcept nogil
+    cdef void raise_bounds(self, const double* values) noexcept nogil
     cdef void multiply_shared(self) noexcept nogil
-    cdef void run(self, const double* values, double* backed) noexcept nogil
+    cdef int run(self, const double* values, double* backed) except -1 nogil

@@ -4,12 +4,13 @@ cimport cython
 cimport numpy as cnp
 from cython.parallel cimport prange
 from libc.float cimport DBL_EPSILON, DBL_MIN
-from libc.math cimport INFINITY, fabs
+from libc.math cimport INFINITY, fabs, sqrt
 from libc.stdint cimport int32_t, int64_t
+from libc.string cimport memcpy, memset
 
 from rlcore._common._arrays cimport doubles, empty, ints, longs
 from rlcore._common._platform cimport flat_void, thread_number, wide_void
-from rlcore._common._runtime cimport Watch, thread_count
+from rlcore._common._runtime cimport Watch, dismiss, muster, thread_count
 from rlcore.dp._backup cimport (
     DENSE,
     LONG,
@@ -23,6 +24,7 @@ from rlcore.dp._backup cimport (
     form_of,
     pair_value,
 )
+from rlcore.dp._chain cimport Chain
 from rlcore.model._rows cimport Model, Rows, action_of
 
 from rlcore.dp._twins import find_twins
@@ -33,16 +35,14 @@ cdef enum:
     GRAIN = 20_000
 
 
-cdef inline flat_void fetch_state(const Pass* work, int64_t state) noexcept nogil:
-    """Fetch the rows that a state with few actions is likely to read."""
-    cdef const Backup* task = &work.task
+cdef inline flat_void fetch_rivals(const Backup* task, int64_t state, int64_t held) noexcept nogil:
+    """With few actions, the backup of one state has too few rows to fetch side by side."""
     cdef int64_t pair, first = task.model.first_pair[state], end = task.model.first_pair[state + 1]
-    if end - first > 16:
-        fetch_row(&task.model, work.policy[state])
+    if held < 0 or end - first > 16:
         return
-    cdef double needed = task.values[state] + work.level - task.drift
+    task.bounds[held] = task.model.rewards[held] + task.held[state] - task.drift
     for pair in range(first, end):
-        if task.bounds[pair] > needed or pair == work.policy[state]:
+        if task.bounds[pair] > task.bounds[held]:
             fetch_row(&task.model, pair)
 
 
@@ -57,8 +57,8 @@ cdef inline flat_void sweep_states(
     for state in range(start, stop):
         choice, value = policy[state], 0
         if choice >= 0:
-            if skipping and form != DENSE and state + 4 < stop:
-                fetch_state(work, state + 4)
+            if skipping and task.held != NULL and state + 8 < stop:
+                fetch_rivals(&task, state + 8, policy[state + 8])
             value = backup(&task, state, &choice, form, skipping)
             changed += choice != policy[state]
             policy[state] = choice
@@ -85,8 +85,12 @@ cdef inline flat_void sweep_rewards(
         work.policy[state], work.backed[state] = winner, best
         low, high = min(low, best), max(high, best)
     if work.task.bounds != NULL:
-        for pair in range(model.first_pair[start], model.first_pair[stop]):
-            work.task.bounds[pair] = model.rewards[pair] - work.task.drift
+        pair = model.first_pair[start]
+        memcpy(
+            work.task.bounds + pair,
+            model.rewards + pair,
+            (model.first_pair[stop] - pair) * sizeof(double),
+        )
     tally[0] = Tally(low, high, max(-low, high), stop - start)
 
 
@@ -144,6 +148,32 @@ cdef wide_void multiply_rows(
         )
 
 
+cdef double greatest_rise(
+    const double* before, const double* after, int64_t n, double concentration
+) noexcept nogil:
+    """The most by which the expectation under any row can have risen.
+
+    A row whose squares sum to `concentration` lies near the uniform one, so by the Cauchy-Schwarz
+    inequality its expectation lies near the mean.
+    """
+    cdef double rise = -INFINITY, mean = 0, squares = 0, size = 0
+    cdef int64_t i
+    for i in range(n):
+        rise = max(rise, after[i] - before[i])
+    if concentration > 0.25:
+        return rise
+    for i in range(n):
+        mean, size = mean + (after[i] - before[i]), max(size, fabs(after[i] - before[i]))
+    if not 1e-100 < size < 1e100:
+        return rise
+    mean /= n
+    for i in range(n):
+        squares += (after[i] - before[i] - mean) * (after[i] - before[i] - mean)
+    cdef double slack = 4 * (n + 4) * DBL_EPSILON
+    cdef double distance = sqrt(max(concentration * (1 + slack) - 1.0 / n, 0.0))
+    return min(rise, mean + distance * sqrt(squares) * (1 + slack) + slack * size)
+
+
 cdef wide_void negate(double* values, int64_t n) noexcept nogil:
     cdef int64_t i
     for i in range(n):
@@ -176,11 +206,15 @@ cdef class Sweep:
             first = model.first_pair[state]
             self.work.policy[state] = first if first < model.first_pair[state + 1] else -1
             self.can_stop |= self.work.policy[state] < 0
+        if repeated:
+            self.chain = Chain(rows, discount, watch)
         if not repeated or model.n_pairs <= model.n_states or model.n_entries < 1000:
             return
         if not self.share() and (self.work.form != SHORT or model.n_pairs >= 8 * model.n_states):
-            self.bounds = empty(model.n_pairs, cnp.NPY_FLOAT64)
-            self.work.task.bounds = doubles(self.bounds, model.n_pairs)
+            # The values of the last sweep follow the bounds.
+            self.bounds = empty(model.n_pairs + model.n_states, cnp.NPY_FLOAT64)
+            self.work.task.bounds = doubles(self.bounds, model.n_pairs + model.n_states)
+            memset(self.work.task.bounds + model.n_pairs, 0, model.n_states * sizeof(double))
 
     cdef int share(self) except -1:
         found = find_twins(self.rows, self.watch)
@@ -194,10 +228,15 @@ cdef class Sweep:
         self.threads = thread_count(self.rows.model.n_pairs, GRAIN)
         return True
 
-    cdef void expect_rise(self, double rise) noexcept nogil:
-        """Say that no value has risen by more than this since the last sweep or call."""
-        cdef double margin = 4 * DBL_EPSILON * (fabs(self.work.task.drift) + fabs(rise))
-        self.work.task.drift += self.work.task.discount * rise + margin + 2 * self.rounding
+    cdef void raise_bounds(self, const double* values) noexcept nogil:
+        """Allow for the change in the values since the last sweep."""
+        cdef Backup* task = &self.work.task
+        cdef int64_t n = task.model.n_states
+        cdef double* before = task.bounds + task.model.n_pairs
+        cdef double rise = greatest_rise(before, values, n, task.model.concentration)
+        memcpy(before, values, n * sizeof(double))
+        cdef double margin = 4 * DBL_EPSILON * (fabs(task.drift) + fabs(rise)) + 2 * self.rounding
+        task.drift += task.discount * rise + margin
 
     cdef void multiply_shared(self) noexcept nogil:
         cdef const int64_t* pairs = <int64_t*>cnp.PyArray_DATA(<cnp.ndarray>self.distinct)
@@ -209,7 +248,7 @@ cdef class Sweep:
                 task, pairs, n * chunk // threads, n * (chunk + 1) // threads, <double*>task.shared
             )
 
-    cdef void run(self, const double* values, double* backed) noexcept nogil:
+    cdef int run(self, const double* values, double* backed) except -1 nogil:
         """Sweep. Terminal states must have the value 0. Check the watch afterwards."""
         cdef Pass* work = &self.work
         cdef const Model* model = &work.task.model
@@ -221,34 +260,43 @@ cdef class Sweep:
         i = 0
         while work.flat and i < n:
             work.flat, i = values[i] == 0, i + 1
-        if self.count == 0 and not work.flat and work.task.bounds != NULL:
-            for i in range(model.n_pairs):
-                work.task.bounds[i] = INFINITY
+        if work.task.bounds != NULL and not work.flat:
+            if self.count == 0:
+                memcpy(work.task.bounds, model.rewards, model.n_pairs * sizeof(double))
+            self.raise_bounds(values)
         if work.form == SHARED and not work.flat:
             self.multiply_shared()
+        if work.form == LONG and work.task.bounds != NULL and not work.flat:
+            # Packed rows are quicker to read, and evaluating the policy needs them anyway.
+            self.chain.turn_to(work.policy)
+            self.chain.multiply(values, backed, NULL)
+            work.task.held = backed
+        cdef double started
+        cdef int threads = muster(self.threads, &started)
         if chunks == 1:
             sweep_chunk(work, 0, n, tallies)
             self.watch.interrupted(cost, self.count)
         else:
-            for i in prange(chunks, num_threads=self.threads, schedule="static", chunksize=1):
+            for i in prange(chunks, num_threads=threads, schedule="static", chunksize=1):
                 if not self.watch.stopped:
                     sweep_chunk(work, n * i // chunks, n * (i + 1) // chunks, tallies + i)
                     if thread_number() == 0:
                         self.watch.interrupted(cost, self.count)
+        dismiss(threads, started, chunks * cost + model.n_pairs)
         if self.watch.stopped:
-            return
+            return 0
         self.low, self.high, self.largest = INFINITY, -INFINITY, 0
         self.changed = 0
         for i in range(chunks):
             self.low, self.high = min(self.low, tallies[i].low), max(self.high, tallies[i].high)
             self.largest = max(self.largest, tallies[i].largest)
             self.changed += tallies[i].changed
-        work.level = 0.5 * (self.low + self.high)
         # A row of k entries is summed with at most k roundings of half an epsilon each, and
         # its exact sum is within k + 1 epsilons of 1. The rest is the reward and the difference.
         self.rounding = (1.5 * model.longest_row + 6) * DBL_EPSILON * self.largest
         self.rounding += DBL_MIN if self.largest > 0 else 0
         self.count += 1
+        return 0
 
     def apply(self, values not None, bint minimize):
         """The first sweep, from a user's values. Those and the result are costs if `minimize`."""
@@ -281,7 +329,6 @@ cdef class Sweep:
                 if self.watch.stopped:
                     break
                 negate(table + (stage + 1) * n, n * minimize)
-                self.expect_rise(self.high)
                 error = self.work.task.discount * error + self.rounding
                 worst = max(worst, error)
             negate(table, n * minimize)

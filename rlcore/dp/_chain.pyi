@@ -3,10 +3,12 @@ from rlcore._common.checks import Floats, Integers
 from rlcore.model._rows import Rows
 
 class Chain:
+    n: int
     n_entries: int
     products: int
+    changes: int
     def __init__(self, rows: Rows, discount: float, watch: Watch) -> None: ...
-    def follow(self, policy: Integers) -> int: ...
+    def follow(self, policy: Integers) -> None: ...
     def product(self, vector: Floats, transposed: bool) -> Floats: ...
     def series(
         self, source: Floats, goal: float, limit: int, pace: float, levelled: bool

@@ -1,7 +1,15 @@
-from rlcore._common.checks import Floats
+from rlcore._common.checks import Floats, Integers
+from rlcore.dp._chain import Chain
 from rlcore.dp._factors import Factors
 
-def visits(factors: Factors) -> Floats: ...
-def solve(
-    factors: Factors, source: Floats, goal: float, limit: int, transposed: bool
-) -> tuple[Floats, float]: ...
+class System:
+    def __init__(
+        self,
+        chain: Chain,
+        factors: Factors | None,
+        blocks: Integers | None,
+        anchors: Integers | None,
+        transposed: bool,
+    ) -> None: ...
+    def substitute(self, source: Floats) -> tuple[Floats, bool]: ...
+    def solve(self, source: Floats, goal: float, pace: float) -> tuple[Floats, float]: ...

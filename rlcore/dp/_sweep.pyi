@@ -3,10 +3,12 @@ from numpy.typing import NDArray
 
 from rlcore._common._runtime import Watch
 from rlcore._common.checks import Floats, Integers
+from rlcore.dp._chain import Chain
 from rlcore.model._rows import Rows
 
 class Sweep:
     rows: Rows
+    chain: Chain
     policy: Integers
     can_stop: bool
     count: int

@@ -10,7 +10,7 @@ from rlcore._common._runtime import Watch
 from rlcore._common.errors import ConvergenceError
 from rlcore._common.memory import require_memory
 from rlcore.dp._sweep import Sweep
-from rlcore.dp.job import check_model, stored_values
+from rlcore.dp.job import OVERFLOW, check_model, stored_values
 from rlcore.dp.solution import FiniteSolution
 from rlcore.model import MDP
 
@@ -58,6 +58,6 @@ def solve_finite(
     with Watch("solve_finite", horizon, progress, "stage") as watch:
         error = Sweep(rows, discount, watch, horizon > 2).induct(values, actions, mdp.minimize)
     if not math.isfinite(error):
-        raise ConvergenceError("the values are too large for float64; scale the rewards down")
+        raise ConvergenceError(OVERFLOW)
     visible = np.s_[:, : mdp.n_states]
     return FiniteSolution(mdp, values[visible], actions[visible], 2 * error, discount)

@@ -25,6 +25,7 @@ EPSILON = 2.0**-52
 # The default tolerance, and the loosest bound that is still an answer, relative to the values.
 RELATIVE_TOL = 1e-8
 LOOSEST = 1e-4
+OVERFLOW = "the values are too large for float64; scale the rewards down"
 
 Answer = TypeVar("Answer", bound=StationarySolution)
 
@@ -109,6 +110,8 @@ class Job:
         best: Answer | None = None
         while True:
             answer, hopeful = attempt(aim)
+            if not np.isfinite(answer._certified()).all():
+                raise ConvergenceError(OVERFLOW)
             wanted = self.tol or RELATIVE_TOL * median_size(answer._certified())
             if answer.error_bound <= wanted:
                 return answer

@@ -1,4 +1,9 @@
-"""The linear solve for a fixed policy: (I - discount * P) x = b."""
+"""The linear solve for a fixed policy: (I - discount * P) x = b.
+
+There is a ladder of means, each dearer for a product and needing fewer: the power series;
+BiCGSTAB; and BiCGSTAB with ever fuller LU factors. Each has a pace, in products for each factor
+of 10 in the residual, beyond which the next is cheaper. One that falls behind is not tried again.
+"""
 
 import math
 
@@ -8,21 +13,26 @@ from numpy.typing import NDArray
 from rlcore._common._runtime import Watch
 from rlcore._common.checks import Flags, Floats, Integers
 from rlcore._common.memory import memory_limit
-from rlcore.dp import _krylov
 from rlcore.dp._chain import Chain
 from rlcore.dp._classes import classify, elimination_order
 from rlcore.dp._factors import Factors, TooMuchFill
-from rlcore.model._rows import Rows
+from rlcore.dp._krylov import System
 
 Labels = NDArray[np.int32]
+# A solution, and the size of its residual.
+Found = tuple[Floats, float]
 
-# The power series serves while two products leave at most this share of its term.
-PACE = 0.6
-# Each time that a solve needs more products than this, the factors keep more fill.
-PATIENCE = 60
-DROPS = (1e-2, 1e-3, 1e-4, 1e-6, 0.0)
+SERIES_PACE = 25
+# With rows this long, BiCGSTAB's other work is small beside a product, and it takes over sooner.
+LONG_ROW, LONG_SERIES_PACE = 8, 6
+PLAIN_PACE, STALE_PACE, FACTORED_PACE, LAST_PACE = 25, 8, 20, 1000
+SERIES, PLAIN, FACTORED = -2, -1, 0
+# The fill that each rung with factors leaves out, as a share of its row.
+DROPS = (0.03, 1e-3, 1e-4, 1e-6, 0.0)
 LUMP = 0.9
-# Up to this many states, complete factors cost less than any iteration.
+# Incomplete factors serve until this share of the states have changed their action.
+STALE = 0.02
+# Up to this many states, complete factors cost less than BiCGSTAB.
 FEW_STATES = 64
 # If some state is this many steps from its anchor, the anchor moves to where the chain dwells.
 LONG_TIME = 1e7
@@ -30,61 +40,81 @@ LONG_TIME = 1e7
 
 def best_of_each(groups: Labels | Integers, scores: Floats) -> Integers:
     """The place of the highest score in each group."""
+    if groups.min(initial=0) == groups.max(initial=0) and len(groups):
+        return scores.argmax(keepdims=True)
     order = np.lexsort((scores, groups))
     return order[np.flatnonzero(np.diff(groups[order], append=-1))]
 
 
 class PolicySolver:
-    """Solves for one policy after another, by the cheapest means that has not yet failed.
+    """Solves for whichever policy its chain follows.
 
     With ``blocks``, as in `Estimate`, a solution is right up to a constant in each block.
     """
 
-    def __init__(self, rows: Rows, discount: float, blocks: Integers | None, watch: Watch) -> None:
-        self.chain = Chain(rows, discount, watch)
-        self.blocks, self.watch = blocks, watch
-        self.levelled = blocks is not None
+    def __init__(self, chain: Chain, blocks: Integers | None, watch: Watch) -> None:
+        self.chain, self.blocks, self.watch = chain, blocks, watch
         self.anchors: Integers | None = None
-        self.effort = len(DROPS) - 1 if rows.n_states <= FEW_STATES else 0
-        self.most_effort = len(DROPS) - 1
+        self.top = len(DROPS) - 1
+        self.rung = SERIES
+        # Set where the chain is known to be long and narrow, so that full factors stay small.
+        self.narrow = False
         self._classes: tuple[Labels, Flags] | None = None
         self._factors: Factors | None = None
+        # The chain's count of changes when those two were made.
+        self._classified = self._factorised = -1
         self._long_time = LONG_TIME
 
-    def follow(self, policy: Integers) -> None:
-        """Turn to this policy, given as a pair for each state."""
-        if self.chain.follow(policy):
-            self._classes = self._factors = None
-
     def classes(self) -> tuple[Labels, Flags]:
-        """Each state's class under the policy, and which classes go on for ever."""
-        if self._classes is None:
-            self._classes = classify(self.chain)
+        """Each state's class under the policy, downstream first, and which go on for ever."""
+        if self._classes is None or self._classified != self.chain.changes:
+            self._classes, self._classified = classify(self.chain), self.chain.changes
         return self._classes
 
-    def series(self, source: Floats, goal: float) -> tuple[Floats, float]:
-        """Sum the power series until it meets the goal or slows; with the residual's size."""
-        return self.chain.series(source, goal, -1, PACE, self.levelled)
+    def series(self, source: Floats, goal: float) -> Found | None:
+        """A solution within ``goal`` by the power series, unless that has fallen behind."""
+        chain = self.chain
+        if self.rung == SERIES:
+            pace = SERIES_PACE if chain.n_entries < LONG_ROW * chain.n else LONG_SERIES_PACE
+            found = chain.series(source, goal, -1, pace, self.blocks is not None)
+            if found[1] <= goal:
+                return found
+            self.rung = PLAIN
+        return None
 
-    def solve(self, source: Floats, goal: float, transposed: bool = False) -> tuple[Floats, float]:
-        """The best solution to be had, and the size of its residual, which aims for ``goal``.
+    def iterate(self, source: Floats, goal: float, transposed: bool = False) -> Found | None:
+        """Likewise by plain BiCGSTAB. Like the series, it does no harm on a singular matrix."""
+        chain = self.chain
+        if self.rung <= PLAIN and chain.n > FEW_STATES and not self.narrow:
+            self.rung, anchors = PLAIN, None if self.blocks is None else self.blocks[:-1]
+            found = System(chain, None, self.blocks, anchors, transposed).solve(
+                source, goal, PLAIN_PACE
+            )
+            if found[1] <= goal:
+                return found
+        self.rung = max(self.rung, FACTORED + self.narrow) if chain.n > FEW_STATES else self.top
+        return None
+
+    def eliminate(self, source: Floats, goal: float, transposed: bool = False) -> Found:
+        """The best solution to be had with factors, after `iterate` has failed.
 
         At a discount of 1, each block must hold one endless class, and no other state any.
         """
         best, least = source, math.inf
         while True:
-            if self._factors is None:
-                try:
-                    self._factors = self._factorise()
-                except TooMuchFill:
-                    self.effort = self.most_effort = self.effort - 1
-                    continue
-            limit = PATIENCE * (50 if self.effort == self.most_effort else 1)
-            step, size = _krylov.solve(self._factors, source, goal, limit, transposed)
+            stale = self._prepare()
+            system = System(self.chain, self._factors, self.blocks, self.anchors, transposed)
+            if self.exact:
+                step, finite = system.substitute(source)
+                return (step, 0.0) if finite else (best, least)
+            pace = LAST_PACE if self.rung == self.top else FACTORED_PACE
+            step, size = system.solve(source, goal, STALE_PACE if stale else pace)
             self.watch.tick(-1)
             if size < least:
                 best, least = step, size
-            if least <= goal or not self.try_harder():
+            if least > goal and stale:
+                self._factors = None
+            elif least <= goal or not self.try_harder():
                 return best, least
 
     @property
@@ -93,18 +123,35 @@ class PolicySolver:
         return self._factors is not None and self._factors.exact
 
     def try_harder(self) -> bool:
-        """Keep more fill from now on, if there is more to keep."""
-        if self.exact or self.effort == self.most_effort:
+        """Climb a rung, if there is one."""
+        if self.exact or self.rung == self.top:
             return False
-        self.effort, self._factors = self.effort + 1, None
+        self.rung, self._factors = self.rung + 1, None
         return True
 
     def busiest(self) -> Integers:
         """The most visited state of each endless class, in rising order."""
         labels, endless = self.classes()
-        visits = _krylov.visits(self._factors_for(None, 1e-10))
+        system = System(self.chain, self._factors_for(None, 1e-10), None, None, True)
+        visits, _ = system.substitute(np.ones(len(labels)))
         states = np.flatnonzero(endless[labels])
         return np.sort(states[best_of_each(labels[states], visits[states])])
+
+    def _prepare(self) -> bool:
+        """See that there are factors, and say whether they are those of an earlier policy."""
+        changed = self.chain.changes - self._factorised
+        if self._factors is not None and changed <= (0 if self.exact else STALE * self.chain.n):
+            return changed > 0
+        if self._factors is not None and self.rung > FACTORED and changed > STALE * self.chain.n:
+            # Costly factors were for another policy, and this one may do with less.
+            self.rung -= self._factors.n_entries > 10 * self.chain.n_entries + 10**5
+        self._factors, self._factorised = None, self.chain.changes
+        while self._factors is None:
+            try:
+                self._factors = self._factorise()
+            except TooMuchFill:
+                self.rung = self.top = self.rung - 1
+        return False
 
     def _factorise(self) -> Factors:
         if self.blocks is None:
@@ -122,8 +169,11 @@ class PolicySolver:
 
     def _factors_for(self, anchors: Integers | None, loss: float = 0.0) -> Factors:
         chain, blocks = self.chain, None if anchors is None else self.blocks
-        order = elimination_order(chain, self.classes()[0], anchors)
+        labels, endless = self.classes()
+        order = elimination_order(chain, labels, len(endless), anchors)
         limit = 2**62
-        if self.effort > 0 and len(order) > FEW_STATES:
+        if self.rung > FACTORED and chain.n > FEW_STATES:
             limit = min(200 * chain.n_entries + 10**7, memory_limit() // 100)
-        return Factors(chain, order, blocks, anchors, DROPS[self.effort], LUMP, loss, limit)
+        return Factors(
+            chain, order, blocks, anchors, DROPS[max(self.rung, FACTORED)], LUMP, loss, limit
+        )

@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 
 from rlcore._common import checks
 from rlcore._common.checks import Floats, Integers
-from rlcore._common.errors import ConvergenceError
 from rlcore._common.memory import require_memory
 from rlcore._common.storage import Storable
 from rlcore.dp._graph import leaving_pairs
@@ -100,8 +99,6 @@ class StationarySolution(BaseSolution):
 
     @classmethod
     def _begin(cls, mdp: MDP, pairs: Integers, bound: float, job: "Job") -> Self:
-        if math.isnan(bound):
-            raise ConvergenceError("the values are too large for float64; scale the rewards down")
         self = cls.__new__(cls)
         self.mdp, self.policy = mdp, actions_of(mdp._rows, pairs, mdp.n_states)
         self.error_bound, self.iterations, self.method = bound, job.iterations, job.used

@@ -108,7 +108,7 @@ def lead_to(rows: Rows, inside: Flags, targets: Integers, policy: Integers, watc
 def steer(rows: Rows, order: Integers, watch: Watch) -> Integers:
     """For each state in ``order``, the pair that seems soonest to reach the states before it."""
     seidel = Seidel(rows, 1.0, order, watch)
-    seidel.guess(True)
+    seidel.guess(True, 0.0)
     return seidel.policy[order]
 
 

@@ -8,6 +8,7 @@ from rlcore._common import checks
 from rlcore._common._runtime import Watch
 from rlcore._common.checks import Floats, Integers
 from rlcore._common.errors import ConvergenceError
+from rlcore.dp._chain import Chain
 from rlcore.dp.job import EPSILON, check_model
 from rlcore.dp.linear import PolicySolver
 from rlcore.model import MDP
@@ -20,16 +21,20 @@ class _Visits:
     """Expected discounted visits to each state of a chain that stops where ``pairs`` is -1."""
 
     def __init__(self, mdp: MDP, pairs: Integers, discount: float, watch: Watch) -> None:
-        self.solver = PolicySolver(mdp._rows, discount, None, watch)
-        self.solver.follow(pairs)
+        self.solver = PolicySolver(Chain(mdp._rows, discount, watch), None, watch)
+        self.solver.chain.follow(pairs)
         self.live, self.discount = pairs >= 0, discount
         self.rounding = (mdp._rows.longest_row + 2) * EPSILON
+
+    def _solve(self, source: Floats, goal: float, transposed: bool) -> Floats:
+        found = self.solver.iterate(source, goal, transposed)
+        return (found or self.solver.eliminate(source, goal, transposed))[0]
 
     def _longest_stay(self) -> float:
         """An upper bound on the expected discounted number of steps, from any state."""
         if self.discount < 1:
             return 1 / (1 - self.discount)
-        steps, _ = self.solver.solve(self.live.astype(np.float64), 0.1)
+        steps = self._solve(self.live.astype(np.float64), 0.1, False)
         gained = (steps - self.solver.chain.product(steps, False))[self.live].min(initial=1)
         gained -= self.rounding * np.abs(steps).max()
         return float(steps.max() / gained) if gained > 0 else np.inf
@@ -44,7 +49,7 @@ class _Visits:
         visits, missing, stay = np.zeros(len(live)), starts * live, 0.0
         while missing.any():
             before = np.abs(missing).sum()
-            visits += solver.solve(missing, 1e-10 * np.abs(missing).max(), True)[0]
+            visits += self._solve(missing, 1e-10 * np.abs(missing).max(), True)
             # Complete factors subtract nothing, so each entry is right to rounding.
             if solver.exact and np.isfinite(visits).all():
                 break
@@ -66,8 +71,8 @@ class _Visits:
 
 def _long_run(chain: MDP, pairs: Integers, initial: Floats, watch: Watch) -> Floats:
     """The chance of ending in each class, spread as the visits from its anchor and back are."""
-    whole = PolicySolver(chain._rows, 1.0, None, watch)
-    whole.follow(pairs)
+    whole = PolicySolver(Chain(chain._rows, 1.0, watch), None, watch)
+    whole.chain.follow(pairs)
     labels, endless = whole.classes()
     anchors = whole.busiest()
     pairs[anchors] = -1
