@@ -68,6 +68,8 @@ cdef inline flat_double expectation(
         for lane in range(16):
             lanes[lane] = 0
         while i + 16 <= stop:
+            prefetch(chances + i + 512)
+            prefetch(chances + i + 520)
             for lane in range(16):
                 lanes[lane] += chances[i + lane] * values[i - start + lane]
             i += 16

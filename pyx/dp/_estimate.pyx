@@ -19,6 +19,10 @@ cnp.import_array()
 cdef enum:
     SAMPLE = 9
 
+# Rounding can sustain an oscillation about this many times its own size.
+cdef double NOISY = 1e6
+NOISE_RANGE = NOISY
+
 
 cdef inline double precise_residual(
     const Backup* task, const double* remainder, int64_t state, int64_t pair, double* size
@@ -41,27 +45,29 @@ cdef inline double precise_residual(
         spread += fabsl(gap)
         mass += model.probabilities[entry]
     gap = (1 - discount) * (here + rest)
-    size[0] = max(size[0], <double>(fabs(model.rewards[pair]) + fabsl(gap) + spread))
+    size[0] = fabs(model.rewards[pair]) + fabsl(gap) + spread + 4 * DBL_EPSILON * fabsl(here)
     return model.rewards[pair] - gap + discount * total / mass
 
 
-cdef double refine_states(
+cdef void refine_states(
     const Pass* work,
     const double* remainder,
     double margin,
+    double unit,
     int64_t start,
     int64_t stop,
     double* residual,
+    double* sizes,
 ) noexcept nogil:
     """Decide again, precisely, among the pairs that came within `margin` of winning."""
     cdef const Backup* task = &work.task
     cdef int64_t state, pair, held
-    cdef double value, size = 0
+    cdef double value, size
     for state in range(start, stop):
-        held = work.policy[state]
+        held, sizes[state] = work.policy[state], 0
         if held < 0:
             continue
-        residual[state] = precise_residual(task, remainder, state, held, &size)
+        residual[state] = precise_residual(task, remainder, state, held, sizes + state)
         for pair in range(task.model.first_pair[state], task.model.first_pair[state + 1]):
             if pair == held:
                 continue
@@ -73,9 +79,11 @@ cdef double refine_states(
                 value = pair_value(task, pair, work.form)
             if value >= work.backed[state] - margin:
                 value = precise_residual(task, remainder, state, pair, &size)
+                # A pair that loses by more than its own rounding has no say in the state's.
+                if value + unit * size >= residual[state]:
+                    sizes[state] = max(sizes[state], size)
                 if value > residual[state]:
                     residual[state], work.policy[state] = value, pair
-    return size
 
 
 cdef double typical(
@@ -126,8 +134,8 @@ cdef class Estimate:
 
     def sharpen(self):
         """From now on, hold each value as the sum of two floats, and find precise residuals."""
-        self.remainders = zeros(self.n, cnp.NPY_FLOAT64)
-        self.remainder = doubles(self.remainders, self.n)
+        self.remainders = zeros(2 * self.n, cnp.NPY_FLOAT64)
+        self.remainder = doubles(self.remainders, 2 * self.n)
 
     def improve(self):
         """Sweep, for the greedy policy and the residual. The values stay as they are."""
@@ -139,16 +147,19 @@ cdef class Estimate:
         """Value iteration, at least once and at most `limit` times; returns how many.
 
         Each step goes the share `damping` of the way. It ends when the residual is within
-        `goal` or within rounding.
+        `goal`, or stops falling near its rounding.
         """
         cdef int64_t count = 0
+        cdef double size, last = INFINITY
         with nogil:
             while count < limit and not self.sweep.watch.stopped:
                 self.add(self.errors, damping)
                 self.measure()
                 count += 1
-                if not max(goal, self.rounding) < max(self.high, -self.low) < 1e307:
+                size = max(self.high, -self.low)
+                if not goal < size < 1e307 or last <= size <= NOISY * self.rounding:
                     break
+                last = size
         self.sweep.watch.tick(self.sweep.count)
         return count
 
@@ -173,29 +184,35 @@ cdef class Estimate:
         return 0
 
     cdef void refine(self) noexcept nogil:
-        cdef int64_t chunk, n = self.n, entries = self.sweep.rows.model.n_entries
-        cdef int64_t chunks = min(max(entries >> 18, self.sweep.threads), 1024)
-        cdef double sizes[1024]
-        cdef double size = 0, margin = 4 * self.rounding
         cdef const Pass* work = &self.sweep.work
+        cdef int64_t chunk, state, n = self.n, entries = work.task.model.n_entries
+        cdef int64_t chunks = max(entries >> 18, self.sweep.threads)
+        cdef double* sizes = self.remainder + n
+        cdef double noise, usual = -self.bonus, margin = 4 * self.rounding
+        cdef double unit = (work.task.model.longest_row + 6) * LDBL_EPSILON + self.fuzz
         for chunk in prange(chunks, num_threads=self.sweep.threads, schedule="static", chunksize=1):
-            sizes[chunk] = 0
             if not self.sweep.watch.stopped:
-                sizes[chunk] = refine_states(
+                refine_states(
                     work,
                     self.remainder,
                     margin,
+                    unit,
                     n * chunk // chunks,
                     n * (chunk + 1) // chunks,
                     self.errors,
+                    sizes,
                 )
                 if thread_number() == 0:
                     self.sweep.watch.interrupted(entries // chunks, self.sweep.count)
-        for chunk in range(chunks):
-            size = max(size, sizes[chunk])
-        size += 4 * DBL_EPSILON * self.sweep.largest
-        self.rounding = ((work.task.model.longest_row + 6) * LDBL_EPSILON + self.fuzz) * size
-        self.rounding += DBL_MIN if size > 0 else 0
+        # What is only the rounding of a huge state must not hide the errors of the others.
+        if self.n_blocks == 1:
+            usual = typical(self.errors, self.errors, 0, n)
+        self.rounding = 0
+        for state in range(n):
+            noise = unit * sizes[state] + (DBL_MIN if sizes[state] > 0 else 0)
+            if fabs(self.errors[state] - usual) <= noise and work.policy[state] >= 0:
+                self.errors[state] = usual
+            self.rounding = max(self.rounding, 2 * noise)
 
     cdef void level(self) noexcept nogil:
         cdef int64_t block, state
@@ -230,7 +247,7 @@ cdef class Estimate:
                     values[state] += scale * change[state] - centre
                 continue
             for state in range(start, stop):
-                old, part = values[state], self.remainder[state] + scale * change[state]
+                old, part = values[state], self.remainder[state] + (scale * change[state] - centre)
                 values[state] = total = old + part
                 self.remainder[state] = (old - (total - (total - old))) + (part - (total - old))
 

@@ -90,7 +90,7 @@ cdef inline void scatter(const Triangle* part, int64_t i, double* x) noexcept no
 
 
 class TooMuchFill(Exception):
-    """The factors would hold more entries than they may."""
+    """The factors would take more work, and so more memory, than they may."""
 
 
 @cython.final
@@ -99,7 +99,7 @@ cdef class Factors:
 
     `order` lists the states to eliminate; the rest are terminal or anchors. Fill below `drop`
     of its row is left out, and the share `lump` of it is treated as staying in place, which
-    keeps smooth vectors right. `loss` is added to the diagonal.
+    keeps smooth vectors right. `loss` is added to the diagonal. `limit` caps the operations.
 
     With `blocks`, closed ranges of states as in `Estimate`, each has an anchor that its states
     can reach, and the matrix gains `discount` in the anchor's column throughout the block. That
@@ -221,12 +221,12 @@ cdef class Factors:
                     upper.columns[n_upper], upper.weights[n_upper] = j, row.weights[j] * pivot
                     peaks[i], row.weights[j] = max(peaks[i], upper.weights[n_upper]), 0
                     n_upper += 1
-                budget -= work
+                budget, limit = budget - work, limit - work
                 lower.first[i + 1], upper.first[i + 1] = n_lower, n_upper
-                if self.chain.watch.interrupted(2 * work + 20, -1) or n_lower + n_upper > limit:
+                if self.chain.watch.interrupted(2 * work + 20, -1) or limit < 0:
                     break
         self.chain.watch.tick(-1)
-        if n_lower + n_upper > limit:
+        if limit < 0:
             raise TooMuchFill
         return 0
 

@@ -23,6 +23,8 @@ cdef enum:
     CHUNK = 256
     LEAST_STRIDE = 32
 
+cdef double NOISE = 2.0 ** -50
+
 
 cdef struct Route:
     Backup task
@@ -97,7 +99,7 @@ cdef inline flat_int relax_as(
         fetch_ahead(route, i)
         state = route.order[i]
         residual = backup(&task, state, &choice, form, False) + route.bonus - route.values[state]
-        if unsettled == stop and fabs(residual) > route.goal:
+        if unsettled == stop and fabs(residual) > route.goal + NOISE * fabs(route.values[state]):
             unsettled = i
         staying = 0
         for entry in range(model.first_entry[choice], model.first_entry[choice + 1]):

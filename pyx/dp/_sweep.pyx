@@ -9,7 +9,7 @@ from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memcpy, memset
 
 from rlcore._common._arrays cimport doubles, empty, ints, longs
-from rlcore._common._platform cimport flat_void, thread_number, wide_void
+from rlcore._common._platform cimport flat_void, prefetch, thread_number, wide_void
 from rlcore._common._runtime cimport Watch, dismiss, muster, thread_count
 from rlcore.dp._backup cimport (
     DENSE,
@@ -46,6 +46,17 @@ cdef inline flat_void fetch_rivals(const Backup* task, int64_t state, int64_t he
             fetch_row(&task.model, pair)
 
 
+cdef inline flat_void fetch_later(const Model* model, int64_t state) noexcept nogil:
+    """The processor's own prefetching loses track of the rows among the scattered values."""
+    cdef int64_t entry = model.first_entry[model.first_pair[state]] + 512
+    cdef int64_t stop = min(model.first_entry[model.first_pair[state + 1]] + 512, entry + 512)
+    while entry < stop:
+        prefetch(model.probabilities + entry)
+        prefetch(model.probabilities + entry + 8)
+        prefetch(model.columns + entry)
+        entry += 16
+
+
 cdef inline flat_void sweep_states(
     const Pass* work, int64_t start, int64_t stop, Tally* tally, Form form, bint skipping
 ) noexcept nogil:
@@ -59,6 +70,8 @@ cdef inline flat_void sweep_states(
         if choice >= 0:
             if skipping and task.held != NULL and state + 8 < stop:
                 fetch_rivals(&task, state + 8, policy[state + 8])
+            if form == LONG and not skipping:
+                fetch_later(&task.model, state)
             value = backup(&task, state, &choice, form, skipping)
             changed += choice != policy[state]
             policy[state] = choice

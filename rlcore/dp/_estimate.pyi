@@ -1,6 +1,8 @@
 from rlcore._common.checks import Floats, Integers
 from rlcore.dp._sweep import Sweep
 
+NOISE_RANGE: float
+
 class Estimate:
     sweep: Sweep
     values: Floats

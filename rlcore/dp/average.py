@@ -6,6 +6,7 @@ Otherwise each end component is solved on its own, and choosing among them is a 
 problem in which stopping in a component pays its gain.
 """
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from rlcore.dp._sweep import Sweep, pair_values
 from rlcore.dp.collapse import Collapsed
 from rlcore.dp.components import Components
 from rlcore.dp.iteration import Iteration, SlowMixing
-from rlcore.dp.job import EPSILON, Job, median_size
+from rlcore.dp.job import EPSILON, Job
 from rlcore.dp.linear import Labels
 from rlcore.dp.solution import AverageSolution
 from rlcore.dp.stopping import Stopping
@@ -157,11 +158,7 @@ def solve_average(
         job = Job(watch, method, tol, max_iterations, None, METHODS)
         start, rows = job.start(mdp, initial_values), mdp._rows
 
-        def scale() -> float:
-            return median_size(rows.rewards[:: 1 + rows.n_pairs // 1000]) or median_size(
-                rows.rewards
-            )
-
+        scale = partial(job.typical_reward, mdp)
         iteration = None
         if method == "auto" and not mdp._contents.terminal().any():
             iteration = Iteration(rows, 1.0, job, start)

@@ -89,6 +89,4 @@ def solve_discounted(
             values, pairs = estimate.shifted(shift), iteration.sweep.policy
             return Solution._of(mdp, values, pairs, bound, job, discount), hopeful
 
-        return job.pursue(
-            attempt, lambda: horizon * median_size(estimate.residual + estimate.levels)
-        )
+        return job.pursue(attempt, lambda: horizon * median_size(estimate.shifted(estimate.levels.item())))

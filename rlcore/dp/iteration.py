@@ -6,7 +6,6 @@ the criteria make their bounds from the residual alone.
 """
 
 import math
-from collections import Counter
 from functools import cached_property
 
 import numpy as np
@@ -22,6 +21,7 @@ from rlcore.dp.job import OVERFLOW, Job
 from rlcore.dp.linear import PolicySolver
 from rlcore.dp.repair import repair
 from rlcore.dp.rule import Rule
+from rlcore.dp.stall import Stall
 from rlcore.dp.structure import outward_order
 from rlcore.model._rows import Rows
 
@@ -29,35 +29,10 @@ from rlcore.model._rows import Rows
 MODIFIED_STEPS = 20
 # Relative value iteration goes this share of the way, so that periodic chains settle.
 DAMPING = 0.75
-# Rounds with no new least residual, after which "auto" evaluates every policy in full.
-PATIENCE = 12
 
 
 class SlowMixing(Exception):
     """The average criterion cannot go on without knowing the model's end components."""
-
-
-class _Stall:
-    """Tells when policy iteration is being driven by rounding.
-
-    Its residual may rise for a while, but it never returns to a policy, and no state changes its
-    action very often.
-    """
-
-    def __init__(self) -> None:
-        self.least, self.rounds, self.churn = math.inf, 0, 0.0
-        self.seen: Counter[int] | None = None
-
-    def check(self, size: float, sweep: Sweep) -> bool:
-        self.rounds += 1
-        if size < 0.9 * self.least:
-            self.least, self.rounds, self.churn, self.seen = size, 0, 0.0, None
-        if self.rounds <= PATIENCE:
-            return False
-        self.churn += sweep.changed / len(sweep.policy)
-        self.seen = self.seen or Counter()
-        self.seen[key := hash(sweep.policy.tobytes())] += 1
-        return self.seen[key] > 3 or self.churn > 100
 
 
 class Iteration:
@@ -100,28 +75,31 @@ class Iteration:
         """The greatest magnitude of the residual."""
         return max(self.estimate.high, -self.estimate.low)
 
-    def settle(self, goal: float, bonus: float = 0.0) -> bool:
+    def settle(self, goal: float, bonus: float = 0.0, sharpen: bool = True) -> bool:
         """Iterate until discount * size + rounding <= goal, with ``bonus`` added to the rewards.
 
-        Returns False if rounding, or the job's limit on iterations, comes first.
+        Returns False if rounding, or the job's limit on iterations, comes first. With
+        ``sharpen``, the first time that rounding stands in the way brings in more precision.
         """
-        estimate, job, stall = self.estimate, self.job, _Stall()
+        estimate, job = self.estimate, self.job
         if bonus != estimate.bonus:
             estimate.bonus = bonus
             estimate.improve()
-        # The other methods converge at their own slow pace, so only rounding stops them.
-        exact = job.method == "policy_iteration" or (job.lam == 1 and "lambda" in job.method)
-        watched = exact or job.method == "auto"
+        stall = Stall(job)
         while self.discount * (size := self.size) + estimate.rounding > goal:
-            stuck = size <= estimate.rounding or (watched and stall.check(size, self.sweep))
-            if job.spent or (stuck and estimate.precise):
+            # A precise residual leaves out each state's own rounding, so it can fall below theirs.
+            hopeless = estimate.precise and estimate.rounding >= goal
+            enough = goal if hopeless else goal - estimate.rounding
+            stuck = size <= (enough if estimate.precise else estimate.rounding)
+            stuck = stuck or stall.check(size, estimate)
+            if job.spent or (stuck and (estimate.precise or not sharpen)):
                 return False
             if stuck:
                 estimate.sharpen()
-                stall = _Stall()
+                stall = Stall(job)
                 self._improve()
             else:
-                self._step(size, goal - estimate.rounding, stall.rounds > PATIENCE)
+                self._step(size, enough, stall.suspected)
         return True
 
     def take_over(self, job: Job) -> None:
@@ -179,11 +157,12 @@ class Iteration:
     def _step(self, size: float, enough: float, careful: bool) -> None:
         """Move the values, and sweep. A residual of ``enough`` would end the work."""
         job, estimate, method = self.job, self.estimate, self.job.method
-        aim = max(0.7 * enough, 0.25 * estimate.rounding)
+        floor = 0.0 if estimate.precise else 0.25 * estimate.rounding
+        aim = max(0.7 * enough, floor)
         if method == "auto" and not careful:
             job.used = self.rule.step(self, size, aim)
         elif method == "auto":
-            self.evaluate(max(1e-12 * size, 0.01 * estimate.rounding))
+            self.evaluate(max(1e-12 * size, 0.1 * floor))
         elif "value_iteration" in method or (method == "gauss_seidel" and estimate.precise):
             damping = DAMPING if method == "relative_value_iteration" else 1.0
             limit = min(job.limit - job.iterations, 10**6)

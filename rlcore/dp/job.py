@@ -10,6 +10,7 @@ from rlcore._common import checks
 from rlcore._common._runtime import Watch
 from rlcore._common.checks import Floats
 from rlcore._common.errors import ConvergenceError
+from rlcore.dp._sweep import Sweep
 from rlcore.dp.solution import StationarySolution
 from rlcore.model import MDP
 
@@ -98,6 +99,12 @@ class Job:
             else None
         )
 
+    def typical_reward(self, mdp: MDP) -> float:
+        """The median size of the states' best rewards, or failing that, of all rewards."""
+        rows = mdp._rows
+        best = Sweep(rows, 0.0, self.watch, False).apply(np.zeros(0), False)
+        return median_size(best) or median_size(rows.rewards)
+
     def pursue(
         self, attempt: Callable[[float], tuple[Answer, bool]], scale: Callable[[], float]
     ) -> Answer:
@@ -110,17 +117,22 @@ class Job:
         best: Answer | None = None
         while True:
             answer, hopeful = attempt(aim)
-            if not np.isfinite(answer._certified()).all():
-                raise ConvergenceError(OVERFLOW)
-            wanted = self.tol or RELATIVE_TOL * median_size(answer._certified())
-            if answer.error_bound <= wanted:
+            bound, values = answer.error_bound, answer._certified()
+            wanted = self.tol or RELATIVE_TOL * median_size(values)
+            if bound <= wanted < math.inf:
                 return answer
-            if best is None or answer.error_bound <= best.error_bound:
-                best = answer
-            largest = answer._scale()
-            if not hopeful or self.spent or aim <= 1e-26 * largest:
+            if math.isnan(bound) or not np.isfinite(values).all():
+                raise ConvergenceError(OVERFLOW)
+            # Values far below the rounding of a typical reward are as good as 0.
+            wanted = self.tol or max(wanted, 4 * EPSILON * self.typical_reward(answer.mdp))
+            gaining = best is None or bound < 0.5 * best.error_bound
+            best = answer if best is None or bound <= 4 * best.error_bound else best
+            if bound <= wanted:
+                return answer
+            # One huge value can hold the bound up, and the others must still reach their aim.
+            if self.spent or (aim <= wanted and not (hopeful and gaining)):
                 break
-            aim = 0.5 * max(min(wanted, aim * wanted / answer.error_bound), 1e-26 * largest)
+            aim = 0.5 * min(wanted, aim) * (max(min(wanted / bound, 1), 1e-3) if aim <= wanted else 1)
         if self.spent:
             cause = f"max_iterations={self.limit} was reached"
         elif self.tol is not None:

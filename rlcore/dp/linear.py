@@ -55,15 +55,14 @@ class PolicySolver:
     def __init__(self, chain: Chain, blocks: Integers | None, watch: Watch) -> None:
         self.chain, self.blocks, self.watch = chain, blocks, watch
         self.anchors: Integers | None = None
-        self.top = len(DROPS) - 1
-        self.rung = SERIES
+        self.rung, self.pace = SERIES, FACTORED_PACE
         # Set where the chain is known to be long and narrow, so that full factors stay small.
         self.narrow = False
         self._classes: tuple[Labels, Flags] | None = None
         self._factors: Factors | None = None
         # The chain's count of changes when those two were made.
         self._classified = self._factorised = -1
-        self._long_time = LONG_TIME
+        self._long_time, self._afforded = LONG_TIME, 10**7
 
     def classes(self) -> tuple[Labels, Flags]:
         """Each state's class under the policy, downstream first, and which go on for ever."""
@@ -92,7 +91,7 @@ class PolicySolver:
             )
             if found[1] <= goal:
                 return found
-        self.rung = max(self.rung, FACTORED + self.narrow) if chain.n > FEW_STATES else self.top
+        self.rung = max(self.rung, FACTORED + self.narrow) if chain.n > FEW_STATES else len(DROPS) - 1
         return None
 
     def eliminate(self, source: Floats, goal: float, transposed: bool = False) -> Found:
@@ -107,8 +106,7 @@ class PolicySolver:
             if self.exact:
                 step, finite = system.substitute(source)
                 return (step, 0.0) if finite else (best, least)
-            pace = LAST_PACE if self.rung == self.top else FACTORED_PACE
-            step, size = system.solve(source, goal, STALE_PACE if stale else pace)
+            step, size = system.solve(source, goal, STALE_PACE if stale else self.pace)
             self.watch.tick(-1)
             if size < least:
                 best, least = step, size
@@ -123,16 +121,29 @@ class PolicySolver:
         return self._factors is not None and self._factors.exact
 
     def try_harder(self) -> bool:
-        """Climb a rung, if there is one."""
-        if self.exact or self.rung == self.top:
+        """Climb a rung if its factors cost about as much as a failed solve; else allow more."""
+        if self.exact or self.rung < FACTORED:
+            self.rung = max(self.rung, FACTORED)
+            return not self.exact
+        if self.rung < len(DROPS) - 1:
+            entries = self.chain.n_entries + self.chain.n
+            self.rung += 1
+            try:
+                limit = min(30 * self.pace * entries + 10**7, memory_limit() // 32)
+                self._factorise(limit)
+                self._afforded = limit
+                return True
+            except TooMuchFill:
+                self.rung -= 1
+        if self.pace >= LAST_PACE:
             return False
-        self.rung, self._factors = self.rung + 1, None
+        self.pace *= 4
         return True
 
-    def busiest(self) -> Integers:
+    def busiest(self, limit: int = 2**62) -> Integers:
         """The most visited state of each endless class, in rising order."""
         labels, endless = self.classes()
-        system = System(self.chain, self._factors_for(None, 1e-10), None, None, True)
+        system = System(self.chain, self._factors_for(None, 1e-10, limit), None, None, True)
         visits, _ = system.substitute(np.ones(len(labels)))
         states = np.flatnonzero(endless[labels])
         return np.sort(states[best_of_each(labels[states], visits[states])])
@@ -145,35 +156,30 @@ class PolicySolver:
         if self._factors is not None and self.rung > FACTORED and changed > STALE * self.chain.n:
             # Costly factors were for another policy, and this one may do with less.
             self.rung -= self._factors.n_entries > 10 * self.chain.n_entries + 10**5
-        self._factors, self._factorised = None, self.chain.changes
+        self._factors = None
         while self._factors is None:
             try:
-                self._factors = self._factorise()
+                self._factorise(2**62 if self.rung == FACTORED else self._afforded + 100 * self.chain.n_entries)
             except TooMuchFill:
-                self.rung = self.top = self.rung - 1
+                self.rung -= 1
         return False
 
-    def _factorise(self) -> Factors:
-        if self.blocks is None:
-            return self._factors_for(None)
-        labels, endless = self.classes()
-        if self.anchors is None or not endless[labels[self.anchors]].all():
-            states = np.flatnonzero(endless[labels])
-            self.anchors = states[np.searchsorted(states, self.blocks[:-1])]
-        factors = self._factors_for(self.anchors)
-        if factors.longest_time > self._long_time:
-            self.anchors = self.busiest()[: len(self.anchors)]
-            factors = self._factors_for(self.anchors)
+    def _factorise(self, limit: int) -> None:
+        anchors = self.anchors
+        if self.blocks is not None:
+            labels, endless = self.classes()
+            if anchors is None or not endless[labels[anchors]].all():
+                states = np.flatnonzero(endless[labels])
+                anchors = states[np.searchsorted(states, self.blocks[:-1])]
+        factors = self._factors_for(anchors, 0.0, limit)
+        if anchors is not None and factors.longest_time > self._long_time:
+            anchors = self.busiest(limit)[: len(anchors)]
+            factors = self._factors_for(anchors, 0.0, limit)
             self._long_time = max(LONG_TIME, 100 * min(factors.longest_time, 1e12))
-        return factors
+        self.anchors, self._factors, self._factorised = anchors, factors, self.chain.changes
 
-    def _factors_for(self, anchors: Integers | None, loss: float = 0.0) -> Factors:
+    def _factors_for(self, anchors: Integers | None, loss: float, limit: int) -> Factors:
         chain, blocks = self.chain, None if anchors is None else self.blocks
         labels, endless = self.classes()
         order = elimination_order(chain, labels, len(endless), anchors)
-        limit = 2**62
-        if self.rung > FACTORED and chain.n > FEW_STATES:
-            limit = min(200 * chain.n_entries + 10**7, memory_limit() // 100)
-        return Factors(
-            chain, order, blocks, anchors, DROPS[max(self.rung, FACTORED)], LUMP, loss, limit
-        )
+        return Factors(chain, order, blocks, anchors, DROPS[max(self.rung, 0)], LUMP, loss, limit)

@@ -167,7 +167,7 @@ class Solution(StationarySolution, tag="dp.Solution"):
     def _scale(self) -> float:
         largest = float(np.abs(self._certified()).max(initial=0.0))
         # Values that cannot be told from 0 give no scale, unless rounding hides them all.
-        zero = largest <= self.error_bound <= 1e-12 * super()._scale()
+        zero = largest <= self.error_bound <= 1e-8 * super()._scale()
         return super()._scale() if zero else largest
 
     def q_values(self) -> Floats:

@@ -27,13 +27,15 @@ class Stopping:
         costly = least_cost > -1e-6 * rewards.min(initial=0.0)
         self.least_cost = least_cost if costly else 0.0
         # A guess at how many steps remain, which each attempt corrects.
-        self.steps = 10 * math.sqrt(iteration.rows.n_states)
+        self.steps, self.tried = 10 * math.sqrt(iteration.rows.n_states), False
 
     def attempt(self, aim: float) -> Bounded:
         """Values, each state's pair, their bound, and whether a closer aim might do better."""
         iteration, estimate = self.iteration, self.iteration.estimate
-        margin = aim / (4 * self.steps)
-        hopeful = iteration.settle(margin if self.least_cost else margin / 2)
+        margin = aim / (3 * self.steps)
+        # The first margin is a guess, which may be far finer than is needed.
+        hopeful = iteration.settle(margin / 2, 0.0, self.tried) or not self.tried
+        self.tried = True
         values, policy = estimate.values.copy(), iteration.sweep.policy.copy()
         residual = iteration.size + estimate.rounding
         if residual == 0:
@@ -41,7 +43,7 @@ class Stopping:
         if residual < 0.5 * self.least_cost:
             largest = iteration.sweep.largest
             self.steps = max(largest / self.least_cost, 1.0)
-            bound = 2.001 * residual * largest / (self.least_cost - residual)
+            bound = 2.001 * (residual / (self.least_cost - residual)) * largest
             return values, policy, bound + 2 * EPSILON * largest, hopeful
         if iteration.job.spent:
             return values, policy, math.inf, False

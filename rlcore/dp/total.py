@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from rlcore._common._runtime import Watch
-from rlcore._common.checks import Flags, Floats, Integers
+from rlcore._common.checks import Flags, Integers
 from rlcore.dp._graph import Predecessors, leaving_pairs, states_with
 from rlcore.dp._regroup import is_sticky, regroup
 from rlcore.dp.collapse import Collapsed
 from rlcore.dp.components import Components
 from rlcore.dp.iteration import Iteration
-from rlcore.dp.job import Job, median_size
+from rlcore.dp.job import Job
 from rlcore.dp.linear import Labels
 from rlcore.dp.solution import Solution
 from rlcore.dp.stopping import Stopping
@@ -47,7 +47,7 @@ def _refuse_paying_cycles(mdp: MDP, free_labels: Labels, free: Flags, watch: Wat
             noun, way = ("cost", "falls") if mdp.minimize else ("reward", "grows")
             fault = f"{way} without limit"
             if gain <= components.error:
-                fault = f"does not exist: {noun}s of both signs can balance for ever"
+                fault = f"does not exist: as far as float64 can tell, {noun}s balance for ever"
             raise ValueError(
                 f"from {state} the total {noun} {fault}; use solve_average or solve_discounted"
             )
@@ -126,8 +126,4 @@ def solve_total(
                 pairs = collapsed.lift(pairs, _free_pairs(mdp, free))
             return Solution._of(mdp, values, pairs, bound, job, 1.0), hopeful
 
-        def scale() -> float:
-            first: Floats = iteration.estimate.residual
-            return median_size(first) or median_size(rows.rewards)
-
-        return job.pursue(attempt, scale)
+        return job.pursue(attempt, lambda: job.typical_reward(mdp))
