@@ -16,6 +16,8 @@ cdef enum Form:
 cdef struct Backup:
     Model model
     double discount
+    # A state keeps its pair unless another is better by more than this.
+    double loyalty
     const double* values
     # SHARED only: the number of each pair's row among the distinct ones, and their expectations.
     const int32_t* twins
@@ -124,8 +126,8 @@ cdef inline flat_double backup(
 ) noexcept nogil:
     """The best value at a state that is not terminal, with its pair left in `choice`.
 
-    Without skipping, the first best pair wins. With it, the pair that `choice` came with is
-    tried first and wins ties, and a row is read only if its bound says that it could win.
+    The pair that `choice` came with wins ties; otherwise policy iteration could cycle. With
+    skipping, it is tried first, and a row is read only if its bound says that it could win.
     """
     cdef int64_t rivals[BATCH]
     cdef int64_t i, count
@@ -141,8 +143,10 @@ cdef inline flat_double backup(
             value = pair_value(task, pair, form)
             winner = pair if value > best else winner
             best = value if value > best else best
-        choice[0] = winner
+        if winner != choice[0] and pair_value(task, choice[0], form) < best - task.loyalty:
+            choice[0] = winner
         return best
+    cdef double own = best
     task.bounds[held] = needed = best - task.drift
     while first < end:
         # List the rivals first, so that their rows can be fetched side by side.
@@ -162,5 +166,6 @@ cdef inline flat_double backup(
                 task.bounds[pair] = value - task.drift
                 if value > best:
                     best, winner, needed = value, pair, value - task.drift
-    choice[0] = winner
+    if own < best - task.loyalty:
+        choice[0] = winner
     return best

@@ -7,7 +7,7 @@ from rlcore.model._rows cimport Model, Rows
 
 @cython.final
 cdef class Chain:
-    cdef Rows rows
+    cdef readonly Rows rows
     cdef Watch watch
     # One row for each state, empty where it is terminal. Valid if `is_packed`.
     cdef Model packed

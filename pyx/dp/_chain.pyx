@@ -67,6 +67,12 @@ cdef wide_void multiply_range(
         multiply_as(job, start, stop, extremes, SHORT, False)
 
 
+cdef wide_void add_row(double* total, double weight, const double* row, int64_t n) noexcept nogil:
+    cdef int64_t i
+    for i in range(n):
+        total[i] += weight * row[i]
+
+
 cdef inline void copy_row(
     const Model* source, int64_t pair, Model* target, int64_t state
 ) noexcept nogil:
@@ -225,6 +231,11 @@ cdef class Chain:
         memset(y, 0, self.n * sizeof(double))
         for state in range(self.n):
             flow = self.discount * x[state]
+            if flow == 0 or self.pairs[state] < 0:
+                continue
+            if self.reads_dense:
+                add_row(y, flow, self.rows.model.probabilities + self.pairs[state] * self.n, self.n)
+                continue
             for entry in range(model.first_entry[state], model.first_entry[state + 1]):
                 y[model.columns[entry]] += flow * model.probabilities[entry]
         self.products += 1
@@ -235,7 +246,6 @@ cdef class Chain:
         result = empty(self.n, cnp.NPY_FLOAT64)
         cdef const double* x = doubles(vector, self.n)
         cdef double* y = doubles(result, self.n)
-        self.pack()
         with nogil:
             if transposed:
                 self.multiply_transposed(x, y)

@@ -62,12 +62,12 @@ cdef void refine_states(
     """Decide again, precisely, among the pairs that came within `margin` of winning."""
     cdef const Backup* task = &work.task
     cdef int64_t state, pair, held
-    cdef double value, size
+    cdef double value, size, own
     for state in range(start, stop):
         held, sizes[state] = work.policy[state], 0
         if held < 0:
             continue
-        residual[state] = precise_residual(task, remainder, state, held, sizes + state)
+        residual[state] = own = precise_residual(task, remainder, state, held, sizes + state)
         for pair in range(task.model.first_pair[state], task.model.first_pair[state + 1]):
             if pair == held:
                 continue
@@ -82,8 +82,9 @@ cdef void refine_states(
                 # A pair that loses by more than its own rounding has no say in the state's.
                 if value + unit * size >= residual[state]:
                     sizes[state] = max(sizes[state], size)
-                if value > residual[state]:
-                    residual[state], work.policy[state] = value, pair
+                if value > own + unit * sizes[state]:
+                    own, work.policy[state] = value, pair
+                residual[state] = max(residual[state], value)
 
 
 cdef double typical(
@@ -165,6 +166,9 @@ cdef class Estimate:
 
     cdef int measure(self) except -1 nogil:
         cdef int64_t state
+        if self.remainder != NULL:
+            # Close calls are left to `refine`.
+            self.sweep.work.task.loyalty = self.sweep.rounding
         self.sweep.run(self.current, self.backed)
         for state in range(self.n):
             self.errors[state] = self.backed[state] - self.current[state]
@@ -212,7 +216,7 @@ cdef class Estimate:
             noise = unit * sizes[state] + (DBL_MIN if sizes[state] > 0 else 0)
             if fabs(self.errors[state] - usual) <= noise and work.policy[state] >= 0:
                 self.errors[state] = usual
-            self.rounding = max(self.rounding, 2 * noise)
+            self.rounding = max(self.rounding, 3 * noise)
 
     cdef void level(self) noexcept nogil:
         cdef int64_t block, state

@@ -72,7 +72,7 @@ cdef class System:
 
     def __cinit__(self, Chain chain not None, Factors factors, blocks, anchors, bint transposed):
         self.chain, self.factors, self.transposed = chain, factors, transposed
-        if transposed or factors is not None:
+        if factors is not None:
             chain.pack()
         if blocks is not None:
             self.n_blocks, self.kept = len(anchors), (blocks, anchors)

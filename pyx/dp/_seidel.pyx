@@ -83,7 +83,8 @@ cdef int64_t guess(const Route* route, int64_t start, int64_t stop, bint by_step
                 total /= max(earlier, 1e-100)
                 if total > best or winner < 0:
                     best, winner = total, pair
-        route.values[state], route.policy[state] = best, winner
+        route.values[state] = best
+        route.policy[state] = winner if winner >= 0 else model.first_pair[state]
         distance += i - nearest if nearest >= 0 else 0
     return distance // max(stop - start, 1)
 
@@ -93,12 +94,13 @@ cdef inline flat_int relax_as(
 ) noexcept nogil:
     cdef Backup task = route.task
     cdef const Model* model = &task.model
-    cdef int64_t i, state, choice = 0, entry, unsettled = stop
+    cdef int64_t i, state, choice, entry, unsettled = stop
     cdef double residual, staying
     for i in range(start, stop):
         fetch_ahead(route, i)
         state = route.order[i]
-        residual = backup(&task, state, &choice, form, False) + route.bonus - route.values[state]
+        residual = backup(&task, state, route.policy + state, form, False)
+        residual, choice = residual + route.bonus - route.values[state], route.policy[state]
         if unsettled == stop and fabs(residual) > route.goal + NOISE * fabs(route.values[state]):
             unsettled = i
         staying = 0
@@ -134,7 +136,7 @@ cdef class Seidel:
 
     def __cinit__(self, Rows rows not None, double discount, order not None, Watch watch not None):
         cdef int64_t i, n = rows.model.n_states
-        ranks, self.policy = empty(n, cnp.NPY_INT32), empty(n, cnp.NPY_INT64)
+        ranks, self.policy = empty(n, cnp.NPY_INT32), rows.first_pair[:n].copy()
         ranks.fill(-1)
         self.kept, self.watch = (rows, order, ranks), watch
         self.cost = CHUNK * (rows.model.n_entries // n + 1)

@@ -3,6 +3,7 @@ from rlcore._common.checks import Floats, Integers
 from rlcore.model._rows import Rows
 
 class Chain:
+    rows: Rows
     n: int
     n_entries: int
     products: int

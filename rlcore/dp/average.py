@@ -14,6 +14,7 @@ import numpy as np
 from rlcore._common._runtime import Watch
 from rlcore._common.checks import Flags, Floats, Integers
 from rlcore.dp._estimate import Estimate
+from rlcore.dp._graph import leaving_pairs
 from rlcore.dp._sweep import Sweep, pair_values
 from rlcore.dp.collapse import Collapsed
 from rlcore.dp.components import Components
@@ -22,7 +23,7 @@ from rlcore.dp.job import EPSILON, Job
 from rlcore.dp.linear import Labels
 from rlcore.dp.solution import AverageSolution
 from rlcore.dp.stopping import Stopping
-from rlcore.dp.structure import end_components, pair_mask, per_pair
+from rlcore.dp.structure import end_components, pair_mask, per_pair, restrict
 from rlcore.model import MDP
 
 METHODS = ("auto", "policy_iteration", "relative_value_iteration")
@@ -59,6 +60,7 @@ class _Multichain:
             own, error = components.gains.copy(), components.error
             staying[components.members] = components.pairs
             bias[components.members] = components.iteration.estimate.values
+        keep = np.ones(rows.n_pairs, np.bool_)
         endings = np.append(own, 0.0) if self.mdp._contents.terminal().any() else own
         low, high = float(endings.min()), float(endings.max())
         if high - low > 2 * error:
@@ -71,9 +73,16 @@ class _Multichain:
             if bound > aim / 16 and more:
                 gains, policy, bound, more = stopping.attempt(aim / 16)
             gains, error, hopeful = gains[choice.groups], error + bound, hopeful and more
+            pairs = choice.lift(policy, staying)
+            # The hidden state after an ending has no say if the best policy never ends.
+            hidden = np.arange(rows.n_states) >= self.mdp.n_states
+            ending = leaving_pairs(rows, hidden.astype(np.int32))
+            if not ending[pairs[pairs >= 0]].any():
+                keep = ~ending
+                gains[hidden] = gains[0]
             low, high = float(gains.min()), float(gains.max())
             if high - low > 2 * error:
-                pairs, homes = choice.lift(policy, staying), choice.stopped(policy)
+                homes = choice.stopped(policy)
                 bias, _ = self._bias(gains, bias, homes, pair_mask(rows, pairs), staying, aim)
                 return AverageSolution._of(
                     self.mdp, gains, bias, pairs, 2 * error, self.job
@@ -82,9 +91,11 @@ class _Multichain:
         homes = np.append(own, -np.inf)[labels] >= low - 2 * error
         low = float(own[labels[homes]].min(initial=low))
         gains = np.full(rows.n_states, 0.5 * (low + high))
-        bias, pairs = self._bias(gains, bias, homes, np.ones(rows.n_pairs, np.bool_), staying, aim)
+        bias, pairs = self._bias(gains, bias, homes, keep, staying, aim)
         bias -= bias[0]
-        bound = max(high - low + 2 * error, self._residual(gains.item(0), bias))
+        bound = max(high - low + 2 * error, self._residual(gains.item(0), bias, keep))
+        if not keep.all():
+            bias[-1] = -np.inf
         return AverageSolution._of(self.mdp, gains, bias, pairs, bound, self.job), hopeful
 
     def _bias(
@@ -106,14 +117,17 @@ class _Multichain:
         pairs = model.lift(iteration.sweep.policy, staying)
         return bias + iteration.estimate.values[model.groups], np.where(homes, staying, pairs)
 
-    def _residual(self, gain: float, bias: Floats) -> float:
-        """How far the bias is from satisfying the optimality equation."""
-        estimate = Estimate(Sweep(self.rows, 1.0, self.job.watch, False), None, 0.0)
+    def _residual(self, gain: float, bias: Floats, keep: Flags) -> float:
+        """How far the bias is from satisfying the optimality equation, over these pairs."""
+        rows, watch = self.rows, self.job.watch
+        if not keep.all():
+            rows = restrict(rows, keep, watch)[0]
+        estimate = Estimate(Sweep(rows, 1.0, watch, False), None, 0.0)
         estimate.start_from(bias)
         estimate.sharpen()
         estimate.improve()
         misses = np.where(estimate.sweep.policy < 0, 0, estimate.residual) - gain
-        return float(np.abs(misses).max()) + estimate.rounding
+        return float(np.abs(misses[: self.mdp.n_states]).max()) + estimate.rounding
 
 
 def solve_average(

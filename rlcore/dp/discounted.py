@@ -89,4 +89,6 @@ def solve_discounted(
             values, pairs = estimate.shifted(shift), iteration.sweep.policy
             return Solution._of(mdp, values, pairs, bound, job, discount), hopeful
 
-        return job.pursue(attempt, lambda: horizon * median_size(estimate.shifted(estimate.levels.item())))
+        return job.pursue(
+            attempt, lambda: horizon * median_size(estimate.shifted(estimate.levels.item()))
+        )

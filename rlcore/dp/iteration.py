@@ -61,6 +61,8 @@ class Iteration:
         # Whether the values are still 0, and the residual that the last evaluation left.
         self.fresh, self.evaluated = start is None, math.inf
         self.unproven = False
+        # Values beyond this end a run that is meant to move them only slightly.
+        self.ceiling = math.inf
         self.sound_policy: Integers | None = None
         if start is not None:
             self.estimate.start_from(start)
@@ -92,7 +94,11 @@ class Iteration:
             enough = goal if hopeless else goal - estimate.rounding
             stuck = size <= (enough if estimate.precise else estimate.rounding)
             stuck = stuck or stall.check(size, estimate)
-            if job.spent or (stuck and (estimate.precise or not sharpen)):
+            if (
+                job.spent
+                or self.sweep.largest > self.ceiling
+                or (stuck and (estimate.precise or not sharpen))
+            ):
                 return False
             if stuck:
                 estimate.sharpen()
@@ -119,23 +125,25 @@ class Iteration:
         self.sound_policy = self.sweep.policy.copy()
         return moved
 
-    def evaluate(self, goal: float, aim: float = math.inf) -> None:
-        """Step to the greedy policy's own values, to a residual of ``goal``, or down to ``aim``."""
-        estimate, solver, source = self.estimate, self.solver, self.estimate.residual
+    def evaluate(self, goal: float, aim: float | None = None) -> None:
+        """Step to the greedy policy's own values, to a residual of ``goal``.
+
+        With ``aim`` the step is tentative: it may go on as far as that, and it checks that the
+        policy is sound only if it comes to need factors.
+        """
+        solver, source = self.solver, self.estimate.residual
+        if aim is None:
+            source = self._sound_residual()
         solver.chain.follow(self.sweep.policy)
         found = solver.series(source, goal)
-        if found is None and goal > aim:
+        if found is None and aim is not None and goal > aim:
             # BiCGSTAB spreads its error over all states, where it must not drown what they know.
             typical = np.abs(source - np.median(source[:: 1 + len(source) // 32])).mean()
             goal = max(min(goal, 0.3 * typical), aim)
         if (found := found or solver.iterate(source, goal)) is None:
-            self.require_structure()
-            if self.discount * self.job.lam == 1 and (moved := self.make_sound()) is not None:
-                source = self._residual_after(moved)
-                solver.chain.follow(self.sweep.policy)
-            found = solver.eliminate(source, goal)
+            found = solver.eliminate(source if aim is None else self._sound_residual(), goal)
         step, self.evaluated = found
-        estimate.move(step)
+        self.estimate.move(step)
 
     def slide(self, aim: float, limit: int) -> None:
         """Step by a round of Gauss-Seidel, outward from the best states."""
@@ -197,9 +205,13 @@ class Iteration:
             chain = Chain(self.rows, self.discount * job.lam, job.watch)
         return PolicySolver(chain, self.estimate.blocks, job.watch)
 
-    def _residual_after(self, moved: Integers) -> Floats:
-        """The residual of the policy, now that these states no longer take their greedy pair."""
+    def _sound_residual(self) -> Floats:
+        """Make the policy sound, and return its residual, which may no longer be the greedy one."""
+        self.require_structure()
         estimate = self.estimate
+        if self.discount * self.job.lam < 1 or (moved := self.make_sound()) is None:
+            return estimate.residual
+        self.solver.chain.follow(self.sweep.policy)
         residual, level = estimate.residual.copy(), estimate.levels
         if estimate.blocks is not None:
             level = level[np.searchsorted(estimate.blocks, moved, side="right") - 1]

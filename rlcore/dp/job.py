@@ -132,7 +132,9 @@ class Job:
             # One huge value can hold the bound up, and the others must still reach their aim.
             if self.spent or (aim <= wanted and not (hopeful and gaining)):
                 break
-            aim = 0.5 * min(wanted, aim) * (max(min(wanted / bound, 1), 1e-3) if aim <= wanted else 1)
+            aim = (
+                0.5 * min(wanted, aim) * (max(min(wanted / bound, 1), 1e-3) if aim <= wanted else 1)
+            )
         if self.spent:
             cause = f"max_iterations={self.limit} was reached"
         elif self.tol is not None:

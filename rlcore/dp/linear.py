@@ -91,7 +91,9 @@ class PolicySolver:
             )
             if found[1] <= goal:
                 return found
-        self.rung = max(self.rung, FACTORED + self.narrow) if chain.n > FEW_STATES else len(DROPS) - 1
+        self.rung = (
+            max(self.rung, FACTORED + self.narrow) if chain.n > FEW_STATES else len(DROPS) - 1
+        )
         return None
 
     def eliminate(self, source: Floats, goal: float, transposed: bool = False) -> Found:
@@ -140,11 +142,12 @@ class PolicySolver:
         self.pace *= 4
         return True
 
-    def busiest(self, limit: int = 2**62) -> Integers:
-        """The most visited state of each endless class, in rising order."""
+    def busiest(self, visits: Floats | None, limit: int = 2**62) -> Integers:
+        """The most visited state of each endless class, in rising order; by ``visits``, if known."""
         labels, endless = self.classes()
-        system = System(self.chain, self._factors_for(None, 1e-10, limit), None, None, True)
-        visits, _ = system.substitute(np.ones(len(labels)))
+        if visits is None:
+            system = System(self.chain, self._factors_for(None, 1e-10, limit), None, None, True)
+            visits, _ = system.substitute(np.ones(len(labels)))
         states = np.flatnonzero(endless[labels])
         return np.sort(states[best_of_each(labels[states], visits[states])])
 
@@ -159,7 +162,9 @@ class PolicySolver:
         self._factors = None
         while self._factors is None:
             try:
-                self._factorise(2**62 if self.rung == FACTORED else self._afforded + 100 * self.chain.n_entries)
+                self._factorise(
+                    2**62 if self.rung == FACTORED else self._afforded + 100 * self.chain.n_entries
+                )
             except TooMuchFill:
                 self.rung -= 1
         return False
@@ -173,7 +178,7 @@ class PolicySolver:
                 anchors = states[np.searchsorted(states, self.blocks[:-1])]
         factors = self._factors_for(anchors, 0.0, limit)
         if anchors is not None and factors.longest_time > self._long_time:
-            anchors = self.busiest(limit)[: len(anchors)]
+            anchors = self.busiest(None, limit)[: len(anchors)]
             factors = self._factors_for(anchors, 0.0, limit)
             self._long_time = max(LONG_TIME, 100 * min(factors.longest_time, 1e12))
         self.anchors, self._factors, self._factorised = anchors, factors, self.chain.changes

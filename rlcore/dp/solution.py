@@ -207,7 +207,7 @@ class AverageSolution(StationarySolution, tag="dp.AverageSolution"):
 
     gains: Floats
     bias: Floats
-    # The bias of having ended, for a model whose transitions can end.
+    # The bias of having ended, where transitions can end; infinite if that loses gain.
     _ended: float
 
     @classmethod
@@ -225,7 +225,7 @@ class AverageSolution(StationarySolution, tag="dp.AverageSolution"):
         self = cls._restore_shared(state)
         self.gains = _array(state, "gains", self.policy.shape)
         self.bias = _array(state, "bias", self.policy.shape)
-        self._ended = checks.real("_ended", state["_ended"])
+        self._ended = _array(state, "_ended", ()).item()
         return self
 
     def _certified(self) -> Floats:

@@ -45,14 +45,16 @@ class Stopping:
             self.steps = max(largest / self.least_cost, 1.0)
             bound = 2.001 * (residual / (self.least_cost - residual)) * largest
             return values, policy, bound + 2 * EPSILON * largest, hopeful
-        if iteration.job.spent:
-            return values, policy, math.inf, False
-        job = iteration.job
+        if iteration.job.spent or iteration.size > max(margin, 100 * estimate.rounding):
+            return values, policy, math.inf, hopeful
+        job, margin = iteration.job, max(margin, 2 * residual)
         iteration.take_over(Job(job.watch))
+        iteration.ceiling = 10 * (iteration.sweep.largest + margin * self.steps)
         try:
-            return self._enclose(max(margin, 2 * residual), hopeful, (values, policy))
+            return self._enclose(margin, hopeful, (values, policy))
         finally:
             iteration.take_over(job)
+            iteration.ceiling = math.inf
 
     def _enclose(self, margin: float, hopeful: bool, fallback: tuple[Floats, Integers]) -> Bounded:
         iteration, estimate = self.iteration, self.iteration.estimate
@@ -64,12 +66,18 @@ class Stopping:
                     self.steps = max(gap / (2 * margin), 1.0)
                     bound = gap + 4 * EPSILON * (gap + iteration.sweep.largest)
                     return 0.5 * (below + estimate.values), policy, bound, hopeful
-            if iteration.size <= 8 * estimate.rounding:
+            if (
+                iteration.size <= 8 * estimate.rounding
+                and iteration.sweep.largest < iteration.ceiling
+            ):
                 margin, hopeful = 4 * (iteration.size + estimate.rounding), False
-            else:
-                # The bonus made some cycle pay.
+            elif hopeful:
+                # The bonus made some cycle pay, or some policy that takes all but for ever.
                 margin /= 1000
+            else:
+                break
             estimate.start_from(fallback[0])
+            estimate.improve()
         return *fallback, math.inf, False
 
     def _proves(self, bonus: float) -> bool:

@@ -95,12 +95,17 @@ def merge(labels: Labels, kept: Flags | None = None) -> tuple[Labels, int]:
     return numbers[leaders], int(leads.sum()) + 1
 
 
+def restrict(rows: Rows, keep: Flags, watch: Watch) -> tuple[Rows, Integers]:
+    """The model with only these pairs, and the old number of each."""
+    same = np.arange(rows.n_states, dtype=np.int32)
+    return regroup(rows, same, rows.n_states, watch, keep)[:2]
+
+
 def lead_to(rows: Rows, inside: Flags, targets: Integers, policy: Integers, watch: Watch) -> None:
     """Send each state of an end component, by the pairs ``inside``, to a target within it."""
     if len(targets) == 0:
         return
-    same = np.arange(rows.n_states, dtype=np.int32)
-    inner, sources, _ = regroup(rows, same, rows.n_states, watch, inside)
+    inner, sources = restrict(rows, inside, watch)
     order = Predecessors(inner, None, watch).search(targets)[0][len(targets) :]
     policy[order] = sources[steer(inner, order, watch)]
 

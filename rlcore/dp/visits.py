@@ -11,7 +11,9 @@ from rlcore._common.errors import ConvergenceError
 from rlcore.dp._chain import Chain
 from rlcore.dp.job import EPSILON, check_model
 from rlcore.dp.linear import PolicySolver
+from rlcore.dp.structure import terminal_states
 from rlcore.model import MDP
+from rlcore.model.policies import read_policy
 
 # The errors of the shares add up to less than this.
 ACCURACY = 1e-8
@@ -20,11 +22,11 @@ ACCURACY = 1e-8
 class _Visits:
     """Expected discounted visits to each state of a chain that stops where ``pairs`` is -1."""
 
-    def __init__(self, mdp: MDP, pairs: Integers, discount: float, watch: Watch) -> None:
-        self.solver = PolicySolver(Chain(mdp._rows, discount, watch), None, watch)
-        self.solver.chain.follow(pairs)
+    def __init__(self, chain: Chain, pairs: Integers, discount: float, watch: Watch) -> None:
+        self.solver = PolicySolver(chain, None, watch)
+        chain.follow(pairs)
         self.live, self.discount = pairs >= 0, discount
-        self.rounding = (mdp._rows.longest_row + 2) * EPSILON
+        self.rounding = (chain.rows.longest_row + 2) * EPSILON
 
     def _solve(self, source: Floats, goal: float, transposed: bool) -> Floats:
         found = self.solver.iterate(source, goal, transposed)
@@ -69,19 +71,47 @@ class _Visits:
         return np.where(live, visits, starts + solver.chain.product(visits, True))
 
 
-def _long_run(chain: MDP, pairs: Integers, initial: Floats, watch: Watch) -> Floats:
+def _by_powers(chain: Chain, shares: Floats, inflow: Floats | float, goal: float) -> Floats | None:
+    """Iterate shares = inflow + chain.T @ shares to a change of ``goal``, while that is quick."""
+    allowed = 8.0
+    while True:
+        old, shares = shares, chain.product(shares, True)
+        shares += inflow
+        if (change := np.abs(shares - old).sum()) <= goal:
+            return shares
+        if change > (allowed := 0.7 * allowed):
+            return None
+
+
+def _discounted(
+    chain: Chain, pairs: Integers, initial: Floats, discount: float, watch: Watch
+) -> Floats:
+    """Where the chain mixes fast, shares that start with the right sum settle fast too."""
+    goal = (1 - discount) * ACCURACY / 2
+    if (pairs >= 0).all() and goal > 1e-13:
+        shares = _by_powers(chain, initial, (1 - discount) * initial, goal)
+        if shares is not None:
+            return shares
+    shares = _Visits(chain, pairs, discount, watch)(initial, False)
+    shares[pairs >= 0] *= 1 - discount
+    return shares
+
+
+def _long_run(chain: Chain, pairs: Integers, initial: Floats, watch: Watch) -> Floats:
     """The chance of ending in each class, spread as the visits from its anchor and back are."""
-    whole = PolicySolver(Chain(chain._rows, 1.0, watch), None, watch)
-    whole.chain.follow(pairs)
+    whole = PolicySolver(chain, None, watch)
     labels, endless = whole.classes()
-    anchors = whole.busiest()
-    pairs[anchors] = -1
-    visits = _Visits(chain, pairs, 1.0, watch)
     recurrent = endless[labels]
-    ends = visits(initial * ~recurrent, False) * (pairs < 0) + initial * recurrent
+    anchors = whole.busiest(_by_powers(chain, recurrent / len(pairs), 0.0, 0.01))
     at_anchors = np.zeros(len(pairs))
     at_anchors[anchors] = 1
-    cycle = np.where(recurrent, visits(whole.chain.product(at_anchors, True), True), 1.0)
+    departures = chain.product(at_anchors, True)
+    pairs[anchors] = -1
+    visits = _Visits(chain, pairs, 1.0, watch)
+    ends = initial
+    if not recurrent.all():
+        ends = visits(initial * ~recurrent, False) * (pairs < 0) + initial * recurrent
+    cycle = np.where(recurrent, visits(departures, True), 1.0)
     shares: Floats = cycle * (np.bincount(labels, ends) / np.bincount(labels, cycle))[labels]
     return shares
 
@@ -123,13 +153,15 @@ def occupancy(mdp: MDP, policy: Any, discount: float | str, *, progress: bool = 
         checks.choice("discount", discount, ("average",))
     elif checks.real("discount", discount, 0.0, 1.0) == 1:
         raise ValueError('discount must be below 1; for the long run, pass "average"')
-    chain = mdp.under(policy)
-    pairs = np.where(chain._contents.terminal(), -1, chain._rows.first_pair[:-1])
-    initial = np.append(mdp.initial, 0.0)[: len(pairs)]
+    rows, pairs = mdp._rows, read_policy(mdp._contents, policy).pairs
+    if pairs is None:
+        rows = mdp.under(policy)._rows
+        pairs = np.where(terminal_states(rows), -1, rows.first_pair[:-1])
+    pairs = np.append(pairs, -1)[: rows.n_states]
+    initial = np.append(mdp.initial, 0.0)[: rows.n_states]
     with Watch("occupancy", None, progress) as watch:
+        chain = Chain(rows, 1.0 if isinstance(discount, str) else discount, watch)
+        chain.follow(pairs)
         if isinstance(discount, str):
-            shares = _long_run(chain, pairs, initial, watch)
-        else:
-            shares = _Visits(chain, pairs, float(discount), watch)(initial, False)
-            shares[pairs >= 0] *= 1 - float(discount)
-    return shares[: mdp.n_states]
+            return _long_run(chain, pairs, initial, watch)[: mdp.n_states]
+        return _discounted(chain, pairs, initial, float(discount), watch)[: mdp.n_states]
