@@ -40,7 +40,8 @@ class TDLambda(Linear, Predictor, tag="td.TDLambda"):
         From 0, the one-step method, to 1, Monte Carlo. Below 1 for the average.
     step_size : float or RobbinsMonro, optional
         A float is constant. The default falls at a rate that suits the discount, ``lam``, the
-        length of the episodes and the size of the features.
+        length of the episodes and the size of the features. Its first steps are large, so it
+        adds the true online correction to every online trace.
     initial_weights : float or array, optional
         Zeros by default.
     trace : {"accumulating", "replacing", "true_online"}

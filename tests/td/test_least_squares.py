@@ -164,3 +164,16 @@ def test_nan_in_a_vector_is_named_unless_it_is_never_read():
     assert_allclose(td.lstd(td.Dense(2), steps, discount=0.5), [2, 2])
     with pytest.raises(ValueError, match=r"next_states\[1, 0\] is nan"):
         td.lstd(td.Dense(2), Transitions(states, None, [1, 2], next_states), discount=0.5)
+
+
+def test_many_overlapping_tiles():
+    rng = np.random.default_rng(0)
+    coder, path = td.TileCoder([0, 0], 1), rng.random((6001, 2))
+    steps = Transitions(path[:-1], None, rng.normal(size=6000), path[1:])
+    x = np.zeros((6001, coder.n_features))
+    np.put_along_axis(x, coder.encode(path), 1, axis=1)
+    ends = steps.terminated, steps.truncated
+    for lam in (0.0, 0.5):
+        expected = reference.lstd(x[:-1], steps.rewards, x[1:], *ends, 0.9, lam)
+        weights = td.lstd(coder, steps, discount=0.9, lam=lam)
+        assert_allclose(x[:-1] @ weights, x[:-1] @ expected, atol=1e-6)

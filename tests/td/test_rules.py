@@ -152,13 +152,14 @@ def test_a_million_calls_leak_nothing():
     work(250_000)
     assert_allclose(blocks(), before, atol=50)
     tracemalloc.start()
-    for _ in range(1000):
+    for _ in range(5000):
         learner.learn([vector], [1.0], [vector])
         agent.greedy([active], mask)
         td.gae(vector, vector, vector, discount=0.9, lam=0.9)
     held = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
-    assert held < 30_000
+    # The interpreter's own caches fill up too. One array lost in each round would be 560 kB.
+    assert held < 300_000
 
 
 def test_an_object_that_skipped_its_constructor_does_not_crash():
