@@ -13,13 +13,13 @@ steps are applied as one matrix product.
 
 cimport cython
 cimport numpy as cnp
-from libc.math cimport INFINITY, fabs
+from libc.math cimport INFINITY, fabs, isfinite
 from libc.stdint cimport int64_t, uint8_t
 from libc.string cimport memcpy
 from scipy.linalg.cython_blas cimport dasum, dgemm, dgemv, idamax
 
 from rlcore._common._arrays cimport bools, doubles, empty, longs
-from rlcore._common._platform cimport prefetch, wide_int, wide_void
+from rlcore._common._platform cimport prefetch, wide_double, wide_int, wide_void
 from rlcore._common._runtime cimport Watch
 
 cnp.import_array()
@@ -88,6 +88,18 @@ cdef wide_int best_ratio(
     return best
 
 
+cdef wide_double least_tied(
+    const double* rewards, const double* times, int64_t n, double price, double slack
+) noexcept nogil:
+    """The least time of any state whose gain at this price is within `slack` of 0."""
+    cdef int64_t i
+    cdef double least = INFINITY
+    for i in range(n):
+        if fabs(rewards[i] - price * times[i]) <= slack:
+            least = min(least, times[i])
+    return least
+
+
 cdef inline void combine(
     double* to, int n, double* panel, int stride, int count, double* weights
 ) noexcept nogil:
@@ -102,7 +114,9 @@ cdef class Elimination:
     """Works in place on `matrix`, `rewards`, `times` and `states`, which says whose each row is.
 
     The first `passive` rows and columns are the passive states. The rows of the others are kept
-    only for a restless arm, where they tell whether it is indexable.
+    only for a restless arm, where they tell whether it is indexable. There, `peak` is the largest
+    reward or time so far, and `blur` is how far rounding could have moved a price at which a
+    state ties. It is infinite if such a state's gain may not be growing as the price falls.
     """
 
     cdef object arrays
@@ -115,7 +129,8 @@ cdef class Elimination:
     cdef int64_t* states
     cdef int n, waiting
     cdef readonly int passive
-    cdef readonly double price, peak
+    cdef readonly double price, peak, blur
+    cdef double condition
     cdef readonly int64_t culprit
 
     def __init__(self, matrix, rewards, times, states, indices, int passive, double price):
@@ -203,11 +218,13 @@ cdef class Elimination:
                 pivot += (1 - discount) * self.times[self.passive]
                 self.apply(pivot, self.passive, watch)
 
-    def restless(self, strict, Watch watch not None):
+    def restless(self, strict, double condition, Watch watch not None):
         """Find Whittle indices until an `Outcome` ends the run. No reward may exceed about 1.
 
-        `strict` marks the states that have been better active at some price.
+        `strict` marks the states that have been better active at some price. Solving for the
+        matrix multiplied rounding by about `condition`.
         """
+        self.condition = condition
         cdef uint8_t* marks = bools(strict, len(self.arrays[4]))
         cdef Outcome outcome = FINISHED
         with nogil:
@@ -225,6 +242,8 @@ cdef class Elimination:
         self.peak = max(self.peak, size)
         cdef int64_t best = best_ratio(self.rewards, self.times, self.passive, self.noise())
         cdef double price = -INFINITY if best < 0 else self.rewards[best] / self.times[best]
+        self.note_ties(self.price)
+        self.note_ties(price)
         cdef Outcome outcome = self.inspect(min(price, self.price), strict)
         if outcome != FINISHED or best < 0:
             return STUCK if outcome == FINISHED else outcome
@@ -239,6 +258,15 @@ cdef class Elimination:
     cpdef double noise(self) noexcept nogil:
         """The size below which a reward or a time cannot be told from 0."""
         return 1024 * UNIT * self.peak
+
+    cdef void note_ties(self, double price) noexcept nogil:
+        if not isfinite(price):
+            return
+        cdef double error = max(self.noise(), 1024 * UNIT * self.condition)
+        cdef double time = least_tied(
+            self.rewards, self.times, self.n, price, 4 * error * (1 + fabs(price))
+        )
+        self.blur = max(self.blur, error / time if time > error else INFINITY)
 
     cdef Outcome inspect(self, double price, uint8_t* strict) noexcept nogil:
         """See whether every active state stays so as the price falls to `price`."""

@@ -1,10 +1,10 @@
 """Gittins and Whittle indices, and Bayes-optimal play."""
 
+from rlcore.indices._arm import NotIndexableError
 from rlcore.indices._bayes import BayesOptimal, bayes_optimal
 from rlcore.indices._conjugate import gittins_bernoulli, gittins_normal
 from rlcore.indices._rested import gittins
 from rlcore.indices._restless import whittle
-from rlcore.indices._subsidies import NotIndexableError
 
 __all__ = [
     "BayesOptimal",

@@ -9,8 +9,9 @@ from rlcore._common import checks
 from rlcore._common._runtime import Watch
 from rlcore._common.checks import Floats
 from rlcore._common.memory import require_memory
+from rlcore.indices._arm import Arm
 from rlcore.indices._chains import dense, exponent, in_one_order, read_chain, read_rewards
-from rlcore.indices._subsidies import Arm, checked_indices
+from rlcore.indices._subsidies import checked_indices
 
 
 def whittle(

@@ -9,7 +9,7 @@ The rows of P₁ − P₀ sum to 0, so adding 1 to a column of I − αP leaves 
 the eigenvalue 1 − α, and so the same formula serves the average, at α = 1.
 """
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.linalg import lapack
@@ -17,24 +17,28 @@ from scipy.linalg import lapack
 from rlcore._common._runtime import Watch
 from rlcore._common.checks import Flags, Floats
 from rlcore._common.errors import ConvergenceError
+from rlcore.indices._arm import Arm, NotIndexableError, not_indexable
 from rlcore.indices._elimination import Elimination, Outcome
+from rlcore.indices._precise import MAX_STATES, precise_indices
 
 # Multiplications between two looks at Ctrl-C.
 _STRIP = 4e9
 # Subsidies this close count as one, on the scale of the rewards.
 _SLIVER = 1e-7
-# While rewards and times stay below this, rounding stays below a sliver.
+# While rewards, times and condition numbers stay below this, rounding stays below a sliver.
 _SAFE_PEAK = 1e4
+# Up to this discount, a gain that float64 cannot tell from 0 counts as a tie.
+_SAFE_DISCOUNT = 0.999
+# Up to this size, more digits cost little, and prove more than a second run in float64.
+_FEW_STATES = 24
 
 
-class NotIndexableError(ValueError):
-    """The arm has no Whittle indices: some state turns from passive to active as resting pays more.
+@dataclass
+class _Rounding:
+    """How far rounding may have grown: the largest `peak` and `blur` of any `Elimination`."""
 
-    Examples
-    --------
-    >>> issubclass(NotIndexableError, ValueError)
-    True
-    """
+    peak: float = 1.0
+    blur: float = 0.0
 
 
 class _ImpreciseError(Exception):
@@ -43,25 +47,6 @@ class _ImpreciseError(Exception):
 
 class _MultichainError(Exception):
     """Under the average, a descent reached a policy with several closed classes."""
-
-
-class Arm(NamedTuple):
-    passive: Floats
-    active: Floats
-    passive_rewards: Floats
-    active_rewards: Floats
-    discount: float
-
-    def mirrored(self) -> "Arm":
-        """The arm with its actions swapped, whose indices are the negatives of this one's."""
-        return Arm(
-            self.active, self.passive, self.active_rewards, self.passive_rewards, self.discount
-        )
-
-    def reversed(self) -> "Arm":
-        """The arm with its states in the opposite order, which changes only the rounding."""
-        passive, active, low, high = (np.flip(array).copy() for array in self[:4])
-        return Arm(passive, active, low, high, self.discount)
 
 
 def _is_unichain(matrix: Floats) -> bool:
@@ -76,8 +61,8 @@ def _is_unichain(matrix: Floats) -> bool:
     return bool(count - len(np.unique(sources[sources != classes[graph.indices]])) == 1)
 
 
-def _advantages(arm: Arm, acting: Flags, watch: Watch) -> tuple[Floats, Floats, Floats]:
-    """X, and the two terms of the gain from acting, under one policy."""
+def _advantages(arm: Arm, acting: Flags, watch: Watch) -> tuple[Floats, Floats, Floats, float]:
+    """Under one policy: X, the two terms of the gain from acting, and a rough condition number."""
     n, done = len(acting), int(np.count_nonzero(acting))
     policy = np.where(acting[:, None], arm.active, arm.passive) if done else arm.passive
     if arm.discount == 1 and not _is_unichain(policy):
@@ -98,29 +83,28 @@ def _advantages(arm: Arm, acting: Flags, watch: Watch) -> tuple[Floats, Floats, 
     earned = np.where(acting, arm.active_rewards, arm.passive_rewards)
     # Not `@`: NumPy has its own BLAS, whose threads would then compete with SciPy's.
     rewards, times = np.einsum("ij,kj->ki", visits, np.array([earned, acting]), order="C")
-    return visits, rewards + (arm.active_rewards - arm.passive_rewards), times + 1
+    rewards += arm.active_rewards - arm.passive_rewards
+    return visits, rewards, times + 1, 1 / np.abs(factors.diagonal()).min()
 
 
-def _descend(arm: Arm, indices: Floats, peaks: list[float], watch: Watch) -> None:
-    """Lower the subsidy from infinity, filling in the indices, which start as NaN, and peaks."""
+def _descend(arm: Arm, indices: Floats, rounding: _Rounding, watch: Watch) -> None:
+    """Lower the subsidy from infinity, filling in the indices, which start as NaN."""
     n, price = len(indices), np.inf
     acting, strict = np.zeros(n, np.bool_), np.zeros(n, np.bool_)
     for _ in range(4 * n + 4):
-        matrix, rewards, times = _advantages(arm, acting, watch)
+        matrix, rewards, times, condition = _advantages(arm, acting, watch)
         states, resting = acting.argsort(kind="stable"), n - int(np.count_nonzero(acting))
         if resting < n:
             matrix, rewards, times = matrix[np.ix_(states, states)], rewards[states], times[states]
         run = Elimination(matrix, rewards, times, states, indices, resting, price)
-        outcome, price = run.restless(strict, watch), run.price
-        peaks.append(run.peak)
+        outcome, price = run.restless(strict, condition, watch), run.price
+        rounding.peak = max(rounding.peak, run.peak, condition)
+        rounding.blur = max(rounding.blur, run.blur)
         if outcome == Outcome.FINISHED:
             return
         acting[states[run.passive :]] = True
         if outcome == Outcome.REVERSED:
-            raise NotIndexableError(
-                f"the arm is not indexable: as the subsidy rises, state {run.culprit} turns "
-                "from passive back to active"
-            )
+            raise not_indexable(run.culprit)
         if outcome == Outcome.RETRACTED:
             acting[run.culprit], indices[run.culprit] = False, np.nan
         elif outcome == Outcome.STUCK and arm.discount == 1 and not _is_unichain(arm.active):
@@ -134,7 +118,7 @@ def _descend(arm: Arm, indices: Floats, peaks: list[float], watch: Watch) -> Non
     raise _ImpreciseError
 
 
-def _from_both_ends(arm: Arm, peaks: list[float], watch: Watch) -> Floats:
+def _from_both_ends(arm: Arm, rounding: _Rounding, watch: Watch) -> Floats:
     """Descend; and if that meets a policy that cannot be evaluated, ascend to meet it.
 
     A policy that mixes slowly is as a rule optimal only on a sliver of subsidies, as in a queue
@@ -143,8 +127,9 @@ def _from_both_ends(arm: Arm, peaks: list[float], watch: Watch) -> Floats:
     runs, multichain = np.full((2, len(arm.passive)), np.nan), False
     for sign, side, indices in zip((1, -1), (arm, arm.mirrored()), runs, strict=True):
         try:
-            _descend(side, indices, peaks, watch)
+            _descend(side, indices, rounding, watch)
         except (_ImpreciseError, _MultichainError) as error:
+            rounding.blur = np.inf
             multichain |= isinstance(error, _MultichainError)
         else:
             return np.asarray(sign * indices)
@@ -169,25 +154,38 @@ def _unsettled() -> ConvergenceError:
     )
 
 
+def _verdict(arm: Arm, rounding: _Rounding, watch: Watch) -> Floats | Exception:
+    try:
+        return _from_both_ends(arm, rounding, watch)
+    except (NotIndexableError, ConvergenceError) as error:
+        return error
+
+
+def _confirmed(first: Floats | Exception, arm: Arm, rounding: _Rounding, watch: Watch) -> bool:
+    """Whether a second run, which rounds differently, gives the same verdict."""
+    if isinstance(first, ConvergenceError):
+        return False
+    second = _verdict(arm.reversed(), rounding, watch)
+    if isinstance(first, np.ndarray) and isinstance(second, np.ndarray):
+        return np.allclose(first, second[::-1], _SLIVER, _SLIVER)
+    return type(first) is type(second)
+
+
 def checked_indices(arm: Arm, watch: Watch) -> Floats:
-    """The indices. Where rounding could have grown, a second run must confirm the verdict."""
-    peaks: list[float] = []
-
-    def verdict(arm: Arm) -> Floats | NotIndexableError:
-        try:
-            return _from_both_ends(arm, peaks, watch)
-        except NotIndexableError as error:
-            return error
-
-    first = verdict(arm)
-    if max(peaks) > _SAFE_PEAK:
-        second = verdict(arm.reversed())
-        if isinstance(first, np.ndarray) and isinstance(second, np.ndarray):
-            confirmed = np.allclose(first, second[::-1], _SLIVER, _SLIVER)
-        else:
-            confirmed = type(first) is type(second)
-        if not confirmed:
+    """The indices. Where rounding could have grown, a second run or more digits decide."""
+    n, rounding = len(arm.passive), _Rounding()
+    first = _verdict(arm, rounding, watch)
+    settled = rounding.peak <= _SAFE_PEAK and not isinstance(first, ConvergenceError)
+    if _SAFE_DISCOUNT < arm.discount < 1:
+        settled = settled and rounding.blur <= _SLIVER
+        if not settled and n > _FEW_STATES and rounding.blur < 1:
+            settled = _confirmed(first, arm, rounding, watch)
+    else:
+        settled = settled or _confirmed(first, arm, rounding, watch)
+    if not settled:
+        if arm.discount == 1 or n > MAX_STATES:
             raise _unsettled()
-    if isinstance(first, NotIndexableError):
+        return precise_indices(arm, watch)
+    if isinstance(first, Exception):
         raise first
     return first

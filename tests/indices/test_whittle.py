@@ -3,6 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse
+from scipy.linalg import block_diag
 
 from rlcore import MDP, ConvergenceError, dp, indices
 from rlcore.reference import indices as reference
@@ -30,6 +31,32 @@ def assert_exact(arm, discount, tol=1e-9):
 @given(awkward_arms(), st.sampled_from([0, 0.5, 0.875, 1 - 2**-10]))
 def test_against_exact_fractions(arm, discount):
     assert_exact(arm, discount)
+
+
+@settings(max_examples=250)
+@given(awkward_arms(), st.sampled_from([13, 17, 20, 30, 40, 53]))
+def test_discounts_near_one_against_exact_fractions(arm, bits):
+    assert_exact(arm, 1 - 2.0**-bits, tol=1e-6)
+
+
+def with_idle_states(arm, count):
+    """The arm, and further states that no action leaves, with indices of their own."""
+    moves = (block_diag(weights, np.eye(count, dtype=int)) for weights in arm[:2])
+    return *moves, np.append(arm[2], np.zeros(count)), np.append(arm[3], np.arange(count) / 7)
+
+
+BARELY_NOT_INDEXABLE = np.eye(3, dtype=int)[[1, 0, 2]], np.eye(3, dtype=int)[[0, 2, 0]]
+BARELY_NOT_INDEXABLE += [0, 1, 1], [0, -1, 1]
+
+
+@pytest.mark.parametrize("bits", [10, 20, 30, 40, 53])
+@pytest.mark.parametrize("idle", [0, 40, 300])
+def test_a_loss_of_indexability_below_rounding_is_never_missed(idle, bits):
+    discount = 1 - 2.0**-bits
+    assert exact.whittle(*BARELY_NOT_INDEXABLE, discount) is None
+    allowed = (indices.NotIndexableError, ConvergenceError)[: 1 + (idle == 300)]
+    with pytest.raises(allowed):
+        whittle(*with_idle_states(BARELY_NOT_INDEXABLE, idle), discount)
 
 
 @given(awkward_arms())

@@ -1,0 +1,75 @@
+"""The descent of `_subsidies` in 150 digits, for discounted arms that float64 leaves in doubt.
+
+Near a discount of 1, a verdict can rest on gains as small as a power of 1 − α, while rounding
+grows as 1 / (1 − α).
+"""
+
+from decimal import Context, Decimal, localcontext
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rlcore._common._runtime import Watch
+from rlcore._common.checks import Floats
+from rlcore.indices._arm import Arm, not_indexable
+
+# A dense arm of this size takes about half a minute.
+MAX_STATES = 300
+_DIGITS = 150
+# Rounding grows by at most (1 − α)⁻², or 32 digits, so it stays far below this.
+_TIE = Decimal("1e-100")
+
+
+def _decimals(array: Floats) -> NDArray[Any]:
+    return np.asarray(np.frompyfunc(Decimal, 1, 1)(array))
+
+
+def _subtract_multiples(table: NDArray[Any], column: NDArray[Any], row: NDArray[Any]) -> None:
+    """Subtract an outer product, skipping zeros: arms with ties are mostly sparse."""
+    rows, columns = np.flatnonzero(column), np.flatnonzero(row)
+    table[np.ix_(rows, columns)] -= np.outer(column[rows], row[columns])
+
+
+def _all_passive(arm: Arm, watch: Watch) -> NDArray[Any]:
+    """The columns of X, then the two terms of the gain from acting."""
+    passive, active, low, high = map(_decimals, arm[:4])
+    passive, active = (p * (Decimal(arm.discount) / p.sum(1))[:, None] for p in (passive, active))
+    n = len(low)
+    # I − αP is diagonally dominant, so it needs no pivoting.
+    table = np.hstack([(np.eye(n, dtype=object) - passive).T, (active - passive).T])
+    for k in range(n):
+        watch.tick(0)
+        table[k, k + 1 :] /= table[k, k]
+        _subtract_multiples(table[k + 1 :, k + 1 :], table[k + 1 :, k], table[k, k + 1 :])
+    for k in reversed(range(n)):
+        watch.tick(0)
+        _subtract_multiples(table[:k, n:], table[:k, k], table[k, n:])
+    visits = table[:, n:].T
+    return np.column_stack([visits, visits.dot(low) + high - low, _decimals(np.ones(n))])
+
+
+def precise_indices(arm: Arm, watch: Watch) -> Floats:
+    """The indices of the arm as its floats give it, each row rescaled to sum to 1."""
+    n = len(arm.passive)
+    indices, acting, strict = np.empty(n), np.zeros(n, np.bool_), np.zeros(n, np.bool_)
+    with localcontext(Context(_DIGITS)):
+        table = _all_passive(arm, watch)
+        rewards, times = table[:, n], table[:, n + 1]
+        while not acting.all():
+            watch.tick(int(acting.sum()))
+            turning = np.flatnonzero(np.where(acting, -times, times) > _TIE)
+            state = turning[np.argmax(rewards[turning] / times[turning])]
+            price = rewards[state] / times[state]
+            gains = (rewards - price * times) / (1 + abs(price))
+            if (lost := strict & (gains < -_TIE)).any():
+                raise not_indexable(int(lost.argmax()))
+            strict |= gains > _TIE
+            if not strict[state]:
+                indices[state] = price
+            # Each state's column gives the effect of switching its action, either way.
+            sign = -1 if acting[state] else 1
+            row = table[state] / (table[state, state] - sign)
+            _subtract_multiples(table, table[:, state].copy(), row)
+            acting[state] ^= True
+    return indices
