@@ -1,4 +1,4 @@
-"""The descent of `_subsidies` in 150 digits, for discounted arms that float64 leaves in doubt.
+"""The descent of `_subsidies` in 150 digits, for arms that float64 leaves in doubt.
 
 Near a discount of 1, a verdict can rest on gains as small as a power of 1 − α, while rounding
 grows as 1 / (1 − α).
@@ -12,17 +12,25 @@ from numpy.typing import NDArray
 
 from rlcore._common._runtime import Watch
 from rlcore._common.checks import Floats
-from rlcore.indices._arm import Arm, not_indexable
+from rlcore.indices._arm import Arm, not_indexable, unsettled
 
 # A dense arm of this size takes about half a minute.
-MAX_STATES = 300
+_MAX_STATES = 300
 _DIGITS = 150
-# Rounding grows by at most (1 − α)⁻², or 32 digits, so it stays far below this.
+# No discount below 1 leads to numbers this large, or to pivots as small as its inverse.
+_HUGE = Decimal("1e20")
+# Rounding grows as the square of those numbers, so it stays far below this.
 _TIE = Decimal("1e-100")
 
 
 def _decimals(array: Floats) -> NDArray[Any]:
     return np.asarray(np.frompyfunc(Decimal, 1, 1)(array))
+
+
+def _pivot(value: Decimal) -> Decimal:
+    if abs(value) * _HUGE < 1:
+        raise unsettled()
+    return value
 
 
 def _subtract_multiples(table: NDArray[Any], column: NDArray[Any], row: NDArray[Any]) -> None:
@@ -36,11 +44,13 @@ def _all_passive(arm: Arm, watch: Watch) -> NDArray[Any]:
     passive, active, low, high = map(_decimals, arm[:4])
     passive, active = (p * (Decimal(arm.discount) / p.sum(1))[:, None] for p in (passive, active))
     n = len(low)
-    # I − αP is diagonally dominant, so it needs no pivoting.
     table = np.hstack([(np.eye(n, dtype=object) - passive).T, (active - passive).T])
+    table[0, :n] += 1
     for k in range(n):
         watch.tick(0)
-        table[k, k + 1 :] /= table[k, k]
+        best = k + int(np.abs(table[k:, k]).argmax())
+        table[[k, best]] = table[[best, k]]
+        table[k, k + 1 :] /= _pivot(table[k, k])
         _subtract_multiples(table[k + 1 :, k + 1 :], table[k + 1 :, k], table[k, k + 1 :])
     for k in reversed(range(n)):
         watch.tick(0)
@@ -52,6 +62,8 @@ def _all_passive(arm: Arm, watch: Watch) -> NDArray[Any]:
 def precise_indices(arm: Arm, watch: Watch) -> Floats:
     """The indices of the arm as its floats give it, each row rescaled to sum to 1."""
     n = len(arm.passive)
+    if n > _MAX_STATES:
+        raise unsettled()
     indices, acting, strict = np.empty(n), np.zeros(n, np.bool_), np.zeros(n, np.bool_)
     with localcontext(Context(_DIGITS)):
         table = _all_passive(arm, watch)
@@ -59,6 +71,8 @@ def precise_indices(arm: Arm, watch: Watch) -> Floats:
         while not acting.all():
             watch.tick(int(acting.sum()))
             turning = np.flatnonzero(np.where(acting, -times, times) > _TIE)
+            if not len(turning) or np.abs(table[:, n:]).max() > _HUGE:
+                raise unsettled()
             state = turning[np.argmax(rewards[turning] / times[turning])]
             price = rewards[state] / times[state]
             gains = (rewards - price * times) / (1 + abs(price))
@@ -69,7 +83,7 @@ def precise_indices(arm: Arm, watch: Watch) -> Floats:
                 indices[state] = price
             # Each state's column gives the effect of switching its action, either way.
             sign = -1 if acting[state] else 1
-            row = table[state] / (table[state, state] - sign)
+            row = table[state] / _pivot(table[state, state] - sign)
             _subtract_multiples(table, table[:, state].copy(), row)
             acting[state] ^= True
     return indices

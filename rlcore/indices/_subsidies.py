@@ -17,9 +17,9 @@ from scipy.linalg import lapack
 from rlcore._common._runtime import Watch
 from rlcore._common.checks import Flags, Floats
 from rlcore._common.errors import ConvergenceError
-from rlcore.indices._arm import Arm, NotIndexableError, not_indexable
+from rlcore.indices._arm import Arm, NotIndexableError, not_indexable, unsettled
 from rlcore.indices._elimination import Elimination, Outcome
-from rlcore.indices._precise import MAX_STATES, precise_indices
+from rlcore.indices._precise import precise_indices
 
 # Multiplications between two looks at Ctrl-C.
 _STRIP = 4e9
@@ -27,6 +27,8 @@ _STRIP = 4e9
 _SLIVER = 1e-7
 # While rewards, times and condition numbers stay below this, rounding stays below a sliver.
 _SAFE_PEAK = 1e4
+# Rounding in a smaller pivot leaves too few digits to check.
+_LEAST_PIVOT = 1e-10
 # Up to this discount, a gain that float64 cannot tell from 0 counts as a tie.
 _SAFE_DISCOUNT = 0.999
 # Up to this size, more digits cost little, and prove more than a second run in float64.
@@ -71,8 +73,8 @@ def _advantages(arm: Arm, acting: Flags, watch: Watch) -> tuple[Floats, Floats, 
     system.ravel()[:: n + 1] += 1
     system[:, 0] += 1
     # LAPACK sees the transposes, which turns X (I − αP) = α (P₁ − P₀) into its usual form.
-    factors, swaps, singular = lapack.dgetrf(system.T, overwrite_a=True)
-    if singular:
+    factors, swaps, _ = lapack.dgetrf(system.T, overwrite_a=True)
+    if (least := np.abs(factors.diagonal()).min()) < _LEAST_PIVOT:
         raise _ImpreciseError
     visits = arm.active - arm.passive
     visits *= arm.discount
@@ -84,7 +86,7 @@ def _advantages(arm: Arm, acting: Flags, watch: Watch) -> tuple[Floats, Floats, 
     # Not `@`: NumPy has its own BLAS, whose threads would then compete with SciPy's.
     rewards, times = np.einsum("ij,kj->ki", visits, np.array([earned, acting]), order="C")
     rewards += arm.active_rewards - arm.passive_rewards
-    return visits, rewards, times + 1, 1 / np.abs(factors.diagonal()).min()
+    return visits, rewards, times + 1, 1 / least
 
 
 def _descend(arm: Arm, indices: Floats, rounding: _Rounding, watch: Watch) -> None:
@@ -129,7 +131,8 @@ def _from_both_ends(arm: Arm, rounding: _Rounding, watch: Watch) -> Floats:
         try:
             _descend(side, indices, rounding, watch)
         except (_ImpreciseError, _MultichainError) as error:
-            rounding.blur = np.inf
+            # Under the average, a long queue always ends a run so, and the other run checks it.
+            rounding.blur = np.inf if arm.discount < 1 else 0
             multichain |= isinstance(error, _MultichainError)
         else:
             return np.asarray(sign * indices)
@@ -144,14 +147,7 @@ def _from_both_ends(arm: Arm, rounding: _Rounding, watch: Watch) -> Floats:
             "the average does not settle this arm's indices: at some subsidy, the optimal policy "
             "splits the states into separate closed classes; pass a discount such as 0.9999"
         )
-    raise _unsettled()
-
-
-def _unsettled() -> ConvergenceError:
-    return ConvergenceError(
-        "float64 cannot settle this arm's indices: under some policy it takes too long to move "
-        "between its states; pass a lower discount"
-    )
+    raise unsettled()
 
 
 def _verdict(arm: Arm, rounding: _Rounding, watch: Watch) -> Floats | Exception:
@@ -163,9 +159,7 @@ def _verdict(arm: Arm, rounding: _Rounding, watch: Watch) -> Floats | Exception:
 
 def _confirmed(first: Floats | Exception, arm: Arm, rounding: _Rounding, watch: Watch) -> bool:
     """Whether a second run, which rounds differently, gives the same verdict."""
-    if isinstance(first, ConvergenceError):
-        return False
-    second = _verdict(arm.reversed(), rounding, watch)
+    second = _verdict(arm.shaken(), rounding, watch)
     if isinstance(first, np.ndarray) and isinstance(second, np.ndarray):
         return np.allclose(first, second[::-1], _SLIVER, _SLIVER)
     return type(first) is type(second)
@@ -175,16 +169,13 @@ def checked_indices(arm: Arm, watch: Watch) -> Floats:
     """The indices. Where rounding could have grown, a second run or more digits decide."""
     n, rounding = len(arm.passive), _Rounding()
     first = _verdict(arm, rounding, watch)
-    settled = rounding.peak <= _SAFE_PEAK and not isinstance(first, ConvergenceError)
-    if _SAFE_DISCOUNT < arm.discount < 1:
-        settled = settled and rounding.blur <= _SLIVER
-        if not settled and n > _FEW_STATES and rounding.blur < 1:
-            settled = _confirmed(first, arm, rounding, watch)
-    else:
-        settled = settled or _confirmed(first, arm, rounding, watch)
+    near_one = _SAFE_DISCOUNT < arm.discount < 1
+    settled = rounding.peak <= _SAFE_PEAK and not (near_one and rounding.blur > _SLIVER)
+    if isinstance(first, ConvergenceError):
+        settled = False
+    elif not settled and rounding.blur < 1 and n > _FEW_STATES:
+        settled = _confirmed(first, arm, rounding, watch)
     if not settled:
-        if arm.discount == 1 or n > MAX_STATES:
-            raise _unsettled()
         return precise_indices(arm, watch)
     if isinstance(first, Exception):
         raise first

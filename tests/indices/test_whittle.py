@@ -126,21 +126,11 @@ def test_indices_beyond_float64_are_refused():
         whittle(wells, queue(60, 4, 4), np.arange(60), np.arange(60), 1)
 
 
-@pytest.mark.parametrize("stickiness", [10**4, 10**8])
-def test_sticky_arms_are_right_or_refused(stickiness):
-    rng, answered = np.random.default_rng(0), 0
-    for _ in range(30):
-        passive, active = (
-            rng.integers(1, 3, (2, 5, 5))
-            + stickiness
-            * np.eye(5, dtype=int)[np.clip(np.arange(5) + rng.integers(-1, 2, (2, 5)), 0, 4)]
-        )
-        try:
-            assert_exact((passive, active, *rng.integers(9, size=(2, 5))), 1, tol=1e-5)
-        except ConvergenceError:
-            continue
-        answered += 1
-    assert answered >= 25
+@settings(max_examples=150)
+@given(awkward_arms(), st.sampled_from([13, 20, 30, 40]))
+def test_sticky_arms_under_the_average(arm, bits):
+    passive, active, low, high = arm
+    assert_exact((2**bits * passive + 1, 2**bits * active + 1, low, high), 1, tol=1e-6)
 
 
 def test_an_action_that_is_better_at_every_subsidy():
