@@ -54,6 +54,7 @@ def test_the_code_runs(page, tmp_path, monkeypatch, capsys):
     pyplot.close("all")
 
 
+@pytest.mark.skipif(not (ROOT / "setup.py").exists(), reason="needs the whole source tree")
 def test_links_and_named_files_exist(page):
     for path, anchor in LINK.findall(prose(page)):
         target = page.parent / path if path else page
