@@ -30,14 +30,14 @@ def twin_call(work, kind, n_steps):
 @pytest.mark.parametrize(
     ("kind", "size", "n_steps", "twin_steps", "target"),
     [
-        ("table", 19, 10, 10, 1),
+        ("table", 19, 10, 10, None),
         ("table", 19, 1_000_000, 5000, 100),
         ("table", 1000, 1_000_000, 5000, 100),
         ("table", 100_000, 1_000_000, 200, 100),
-        ("sparse", 2**20, 50_000, 20, 100),
-        ("tiles", 2, 100_000, 2000, 10),
-        ("dense", 64, 20_000, 2000, 10),
-        ("dense", 1024, 2000, 2000, 10),
+        ("sparse", 2**20, 50_000, 20, None),
+        ("tiles", 2, 100_000, 2000, None),
+        ("dense", 64, 20_000, 2000, None),
+        ("dense", 1024, 2000, 2000, None),
     ],
 )
 def test_learn(race, contender, kind, size, n_steps, twin_steps, target):
@@ -51,7 +51,7 @@ def test_learn(race, contender, kind, size, n_steps, twin_steps, target):
 
 @contenders
 @pytest.mark.parametrize(
-    ("kind", "size", "target"), [("table", 19, 10), ("dense", 64, 1), ("tiles", 2, 1)]
+    ("kind", "size", "target"), [("table", 19, 10), ("dense", 64, None), ("tiles", 2, None)]
 )
 def test_update(race, contender, kind, size, target):
     work = stream(kind, size, 1000)

@@ -12,36 +12,40 @@ from numpy.typing import ArrayLike, NDArray
 
 from rlcore._common import checks
 from rlcore.model.labels import aligned
-from rlcore.td._returns import fill_returns
+from rlcore.td._returns import are_plain, fill_returns
 
 _FLAGS = ("terminated", "truncated")
 
 
-def _returns(discount: float, lam: float, n: int, **given: Any) -> NDArray[np.floating[Any]]:
-    discount, lam = checks.real("discount", discount, 0, 1), checks.real("lam", lam, 0, 1)
+def _converted(given: dict[str, Any]) -> dict[str, Any]:
+    """The arguments as packed arrays of one shape, with one type for all but the flags."""
     given = aligned(given)
     arrays = {name: checks.numeric(name, given[name]) for name in given if name not in _FLAGS}
     shape = arrays["rewards"].shape
     if not shape:
         raise ValueError(f"rewards must have one row for each step, not be {arrays['rewards']}")
     widest = max(array.itemsize if array.dtype.kind == "f" else 0 for array in arrays.values())
-    dtype = np.float32 if 0 < widest <= 4 else np.float64
     for name, array in arrays.items():
-        array = np.asarray(array, dtype, order="C")
+        array = np.asarray(array, np.float32 if 0 < widest <= 4 else np.float64, order="C")
         arrays[name] = array if array.flags.aligned else array.copy()
-    terminated, truncated = flags = [
-        np.zeros(shape, bool) if given[name] is None else checks.flags(name, given[name])
-        for name in _FLAGS
-    ]
-    for name, array in (*arrays.items(), *zip(_FLAGS, flags, strict=True)):
-        checks.shape(name, array, shape)
-
-    out = np.empty(shape, dtype)
-    columns = arrays["rewards"], arrays.get("values"), arrays["next_values"]
-    if fill_returns(out, *columns, terminated, truncated, discount, lam, n):
-        return out
-    arrays["next_values"] = np.where(terminated, 0, arrays["next_values"])
+    for name in _FLAGS:
+        flags = given[name]
+        arrays[name] = np.zeros(shape, bool) if flags is None else checks.flags(name, flags)
     for name, array in arrays.items():
+        checks.shape(name, array, shape)
+    return arrays
+
+
+def _returns(discount: float, lam: float, n: int, **given: Any) -> NDArray[np.floating[Any]]:
+    discount, lam = checks.real("discount", discount, 0, 1), checks.real("lam", lam, 0, 1)
+    if not are_plain(given):
+        given = _converted(given)
+    out: NDArray[np.floating[Any]] = np.empty_like(given["rewards"])
+    columns = given["rewards"], given.get("values"), given["next_values"]
+    if fill_returns(out, *columns, given["terminated"], given["truncated"], discount, lam, n):
+        return out
+    given["next_values"] = np.where(given["terminated"], 0, given["next_values"])
+    for name, array in given.items():
         checks.floats(name, array)
     raise OverflowError(f"the returns are too large for {out.dtype}")
 
