@@ -118,7 +118,6 @@ def test_each_thread_gets_a_grain_of_work_within_the_users_limit(limit, work, ex
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_only_the_child_of_a_fork_gives_up_its_threads():
     def child():
-        _runtime.rest_threads()
         sys.exit(10 + thread_count(2**62, 1))
 
     with threadpool_limits(3, "openmp"):
