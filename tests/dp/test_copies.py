@@ -4,6 +4,7 @@ A transition leads to some copies of its target, so every copy has its original'
 """
 
 from functools import partial
+from random import Random
 
 import numpy as np
 import pytest
@@ -38,7 +39,7 @@ def enlarge(random, case, n_copies, discount):
     origin = np.argsort(numbers.ravel()) // n_copies
     terminal = np.array([not choices for choices in case.model])[origin]
     wirings = random.sample(list(WIRINGS), random.randint(1, 2))
-    note(f"{n_copies} copies, {wirings}")
+    print(f"{n_copies} copies, {wirings}")
 
     transitions, rewards = sp.csr_array((3 * n_states, n_states)), np.full((n_states, 3), -np.inf)
     for state, choices in enumerate(case.model):
@@ -82,7 +83,7 @@ def check(criterion, random, case, sizes=(20, 70, 4000)):
     slack = 1e-14 * case.largest_reward / (1 - discount)
 
     for method in [methods[0], *random.sample(methods[1:], int(n_copies < 100))]:
-        note(f"discount {discount}, {method}")
+        print(f"discount {discount}, {method}")
         solution = solve(mdp, **method)
         own = solve(mdp.under(solution.policy))
         for result, bound in (solution, 0), (own, own.error_bound):
@@ -98,3 +99,9 @@ def test_every_copy_has_the_value_of_its_original(criterion, random):
     case = awkward.draw(random, episodic=criterion == "total")
     note(case)
     check(criterion, random, case)
+
+
+@pytest.mark.parametrize("seed", [40029, 40101, 40256])
+def test_many_loops_whose_gains_tie_up_to_rounding(seed):
+    random = Random(seed)
+    check("average", random, awkward.draw(random))
