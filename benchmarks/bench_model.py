@@ -50,9 +50,6 @@ def test_build_against_a_copy(race, size, contender):
         notes["bytes_per_non_zero"] = round(tracemalloc.get_traced_memory()[0] / n_entries, 2)
         tracemalloc.stop()
         assert notes["bytes_per_non_zero"] <= {"garnet": 13, "dense": 8.1}[size]
-    # On a virtual machine, the first touch of a page can cost twenty times the copy itself.
-    for _ in range(10):
-        call()
     race(f"build {size}, against a copy", contender, call, target=0.5, **notes)
 
 

@@ -8,9 +8,27 @@ import pytest
 
 OURS = "rlcore"
 ROUND_SECONDS = 0.002
-JOB_SECONDS = 0.5
+JOB_SECONDS = 0.2
+LONG_SECONDS = 3.0
+WARM_CALLS, WARM_SECONDS = 6, 1.0
 
 results = defaultdict(dict)
+
+
+def warm_up(call, setup):
+    """Call a few times, and return the least time taken.
+
+    On a virtual machine, the first touch of a page can cost twenty times the work done on it,
+    and threads take several calls to settle on warm pages and cores.
+    """
+    times = []
+    # Cold calls do not use up the allowance: it is counted at the best pace so far.
+    while not times or (len(times) < WARM_CALLS and len(times) * min(times) < WARM_SECONDS):
+        arguments = setup() if setup else ()
+        started = perf_counter()
+        call(*arguments)
+        times.append(max(perf_counter() - started, 1e-7))
+    return min(times)
 
 
 @pytest.fixture
@@ -23,18 +41,15 @@ def race(benchmark):
     """
 
     def run(job, contender, call, *, steps=1, target=None, setup=None, **notes):
-        arguments = setup() if setup else ()
-        started = perf_counter()
-        call(*arguments)
-        once = max(perf_counter() - started, 1e-7)
+        once = warm_up(call, setup)
         iterations = 1 if setup else max(1, int(ROUND_SECONDS / once))
-        rounds = 1 if once > 10 * JOB_SECONDS else int(JOB_SECONDS / (once * iterations))
+        rounds = min(max(int(JOB_SECONDS / (once * iterations)), 3), 25)
         benchmark.group = job
         benchmark.extra_info.update(contender=contender, steps=steps, **notes)
         answer = benchmark.pedantic(
             call,
             setup=(lambda: (setup(), {})) if setup else None,
-            rounds=min(max(rounds, 1 if once > 10 * JOB_SECONDS else 3), 25),
+            rounds=1 if once > LONG_SECONDS else rounds,
             iterations=iterations,
         )
         if benchmark.stats:
