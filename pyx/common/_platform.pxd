@@ -21,5 +21,5 @@ cdef extern from "platform.h" nogil:
     int lowest_bit "rl_lowest_bit"(uint64_t word)
     int max_threads "rl_max_threads"()
     int thread_number "rl_thread_number"()
-    int pause_threads "rl_rest_threads"()
+    void set_threads "rl_set_threads"(int count)
     double seconds "rl_seconds"()

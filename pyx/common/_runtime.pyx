@@ -7,7 +7,7 @@ cimport cython
 from cpython.exc cimport PyErr_CheckSignals
 from libc.stdint cimport int64_t
 
-from rlcore._common._platform cimport max_threads, pause_threads, seconds
+from rlcore._common._platform cimport max_threads, seconds, set_threads
 
 from rlcore._common.progress import open_bar
 
@@ -52,10 +52,21 @@ cdef void dismiss(int threads, double started, int64_t work) noexcept nogil:
         crowded_until = started + 10 * min(taken, 0.05)
 
 
-def rest_threads():
-    """Call before long work in BLAS: OpenMP's idle threads would spin on the cores it needs."""
-    if not forked:
-        pause_threads()
+@cython.final
+cdef class OneThread:
+    """Keeps this thread's kernels serial inside `with`, for light work between calls to BLAS.
+
+    The idle threads of OpenMP and of BLAS both spin, and each pool would starve the other.
+    """
+
+    cdef int threads
+
+    def __enter__(self):
+        self.threads = max_threads()
+        set_threads(1)
+
+    def __exit__(self, kind, value, traceback):
+        set_threads(self.threads)
 
 
 @cython.final

@@ -22,11 +22,11 @@
 #include <omp.h>
 #define rl_max_threads() omp_get_max_threads()
 #define rl_thread_number() omp_get_thread_num()
-#define rl_rest_threads() omp_pause_resource_all(omp_pause_soft)
+#define rl_set_threads(count) omp_set_num_threads(count)
 #else
 #define rl_max_threads() 1
 #define rl_thread_number() 0
-#define rl_rest_threads() 0
+#define rl_set_threads(count) ((void)(count))
 #endif
 
 static inline double rl_seconds(void) {

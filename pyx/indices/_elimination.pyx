@@ -19,7 +19,7 @@ from libc.string cimport memcpy
 from scipy.linalg.cython_blas cimport dasum, dgemm, dgemv, idamax
 
 from rlcore._common._arrays cimport bools, doubles, empty, longs
-from rlcore._common._platform cimport prefetch, wide_double, wide_int, wide_void
+from rlcore._common._platform cimport prefetch, wide_int, wide_void
 from rlcore._common._runtime cimport Watch
 
 cnp.import_array()
@@ -88,16 +88,20 @@ cdef wide_int best_ratio(
     return best
 
 
-cdef wide_double least_tied(
-    const double* rewards, const double* times, int64_t n, double price, double slack
+cdef wide_int count_gains(
+    const double* rewards, const double* times, int64_t n,
+    double weight, double charge, double low, double high, double most_time,
 ) noexcept nogil:
-    """The least time of any state whose gain at this price is within `slack` of 0."""
-    cdef int64_t i
-    cdef double least = INFINITY
+    """How many states have a gain from `low` to `high`, and a time below `most_time`.
+
+    That is seldom any, and a count vectorises where a search would not.
+    """
+    cdef int64_t i, count = 0
+    cdef double gain
     for i in range(n):
-        if fabs(rewards[i] - price * times[i]) <= slack:
-            least = min(least, times[i])
-    return least
+        gain = weight * rewards[i] - charge * times[i]
+        count += (low <= gain) & (gain <= high) & (times[i] < most_time)
+    return count
 
 
 cdef inline void combine(
@@ -128,6 +132,7 @@ cdef class Elimination:
     cdef double* upper  # their rows
     cdef int64_t* states
     cdef int n, waiting
+    cdef int unmarked  # the states from here on are all marked as strict
     cdef readonly int passive
     cdef readonly double price, peak, blur
     cdef double condition
@@ -224,7 +229,7 @@ cdef class Elimination:
         `strict` marks the states that have been better active at some price. Solving for the
         matrix multiplied rounding by about `condition`.
         """
-        self.condition = condition
+        self.condition, self.unmarked = condition, self.n
         cdef uint8_t* marks = bools(strict, len(self.arrays[4]))
         cdef Outcome outcome = FINISHED
         with nogil:
@@ -263,19 +268,26 @@ cdef class Elimination:
         if not isfinite(price):
             return
         cdef double error = max(self.noise(), 1024 * UNIT * self.condition)
-        cdef double time = least_tied(
-            self.rewards, self.times, self.n, price, 4 * error * (1 + fabs(price))
-        )
-        self.blur = max(self.blur, error / time if time > error else INFINITY)
+        cdef double slack = 4 * error * (1 + fabs(price)), time = error / self.blur
+        cdef int64_t i
+        if count_gains(self.rewards, self.times, self.n, 1, price, -slack, slack, time):
+            for i in range(self.n):
+                if fabs(self.rewards[i] - price * self.times[i]) <= slack:
+                    time = min(time, self.times[i])
+            self.blur = error / time if time > error else INFINITY
 
     cdef Outcome inspect(self, double price, uint8_t* strict) noexcept nogil:
         """See whether every active state stays so as the price falls to `price`."""
-        cdef int64_t i
+        cdef int64_t i, first = self.passive
         cdef double gain, slack = 4 * self.noise(), worst = 0
         # Dividing by the price keeps an infinite one in range.
         cdef double weight = 1 / (1 + fabs(price))
         cdef double charge = -1 if weight == 0 else price * weight
-        for i in range(self.passive, self.n):
+        cdef bint falls = count_gains(
+            self.rewards + first, self.times + first, self.n - first,
+            weight, charge, -INFINITY, -slack, 0,
+        )
+        for i in range(first, self.n if falls else first):
             gain = weight * self.rewards[i] - charge * self.times[i]
             if gain < -slack and self.times[i] < 0:
                 if not strict[self.states[i]]:
@@ -286,7 +298,9 @@ cdef class Elimination:
         if worst < 0:
             # At worst, the error in the matrix multiplies values of the same size.
             return REVERSED if -worst > self.noise() * self.peak / 4 else IMPRECISE
-        for i in range(self.passive, self.n):
+        while self.unmarked > first and strict[self.states[self.unmarked - 1]]:
+            self.unmarked -= 1
+        for i in range(first, self.unmarked):
             gain = weight * self.rewards[i] - charge * self.times[i]
             strict[self.states[i]] |= gain > slack
         return FINISHED

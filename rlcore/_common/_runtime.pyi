@@ -1,8 +1,17 @@
 from types import TracebackType
 from typing import Self, final
 
-def rest_threads() -> None: ...
 def thread_count(work: int, grain: int) -> int: ...
+
+@final
+class OneThread:
+    def __enter__(self) -> None: ...
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        value: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None: ...
 
 @final
 class Watch:

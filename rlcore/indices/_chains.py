@@ -6,11 +6,14 @@ from typing import Any
 import numpy as np
 
 from rlcore._common import checks
-from rlcore._common._runtime import rest_threads
+from rlcore._common._runtime import OneThread, Watch
 from rlcore._common.checks import Floats
 from rlcore.model.contents import Contents, Offer, assemble
 from rlcore.model.labels import Labels, aligned, in_number_order, is_pandas
 from rlcore.model.matrices import read_matrix
+
+# Entries between two looks at Ctrl-C.
+_STRIP = 1_000_000
 
 
 def in_one_order(**arguments: Any) -> list[Any]:
@@ -34,16 +37,14 @@ def read_chain(name: str, transitions: Any, n_states: int | None = None) -> Cont
         raise ValueError(f"{name} must have shape {(n_states, n_states)}, not {shape}")
     states, actions = Labels("state", range(shape[0])), Labels("action", range(1))
     try:
-        chain = assemble(
-            matrix, Offer(np.zeros(shape[0])), states, actions, minimize=False, borrow=True
-        )
+        with OneThread():
+            return assemble(
+                matrix, Offer(np.zeros(shape[0])), states, actions, minimize=False, borrow=True
+            )
     except ValueError as error:
         # A chain has no actions and no terminal states, so drop the words about them.
         fault = str(error).replace(", action 0", "").partition("; mark the action")[0]
         raise ValueError(fault.replace("transitions", name, 1)) from None
-    # The check's threads would spin on, and take the cores from BLAS.
-    rest_threads()
-    return chain
 
 
 def read_rewards(name: str, rewards: Any, n_states: int) -> Floats:
@@ -60,6 +61,19 @@ def dense(chain: Contents) -> Floats:
         return rows.probabilities.reshape(rows.n_states, rows.n_states)
     matrix: Floats = chain.to_scipy().toarray()
     return matrix
+
+
+def in_strips(operation: np.ufunc, matrix: Floats, other: Floats | float, watch: Watch) -> Floats:
+    """``operation(matrix, other)``, open to Ctrl-C: the first touch of much memory can be slow."""
+    height = _STRIP // len(matrix) + 1
+    if len(matrix) <= height:
+        return np.asarray(operation(matrix, other))
+    result, others = np.empty_like(matrix), np.broadcast_to(other, matrix.shape)
+    for first in range(0, len(matrix), height):
+        watch.tick(0)
+        strip = slice(first, first + height)
+        operation(matrix[strip], others[strip], out=result[strip])
+    return result
 
 
 def exponent(rewards: Floats) -> int:

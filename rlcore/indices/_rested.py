@@ -9,7 +9,14 @@ from rlcore._common import checks
 from rlcore._common._runtime import Watch
 from rlcore._common.checks import Floats
 from rlcore._common.memory import require_memory
-from rlcore.indices._chains import dense, exponent, in_one_order, read_chain, read_rewards
+from rlcore.indices._chains import (
+    dense,
+    exponent,
+    in_one_order,
+    in_strips,
+    read_chain,
+    read_rewards,
+)
 from rlcore.indices._elimination import Elimination
 from rlcore.indices._sparse import SparseElimination
 from rlcore.model.contents import Contents
@@ -57,7 +64,8 @@ def gittins(
     with Watch("Gittins indices", n, progress, "state") as watch:
         if chain.rows.columns is None or len(chain.rows.columns) > n * n / 16:
             require_memory(f"the Gittins indices of {n:,} states", 16 * n * n)
-            states, matrix, price = np.arange(n), discount * dense(chain), np.inf
+            states, price = np.arange(n), np.inf
+            matrix = in_strips(np.multiply, dense(chain), discount, watch)
         else:
             start = SparseElimination(_canonical(chain).rows, discount, rewards, times, indices)
             start.run(watch)

@@ -18,11 +18,11 @@ from rlcore._common._runtime import Watch
 from rlcore._common.checks import Flags, Floats
 from rlcore._common.errors import ConvergenceError
 from rlcore.indices._arm import Arm, NotIndexableError, not_indexable, unsettled
+from rlcore.indices._chains import in_strips
 from rlcore.indices._elimination import Elimination, Outcome
 from rlcore.indices._precise import precise_indices
+from rlcore.indices._substitution import solve_rows
 
-# Multiplications between two looks at Ctrl-C.
-_STRIP = 4e9
 # Subsidies this close count as one, on the scale of the rewards.
 _SLIVER = 1e-7
 # While rewards, times and condition numbers stay below this, rounding stays below a sliver.
@@ -69,19 +69,17 @@ def _advantages(arm: Arm, acting: Flags, watch: Watch) -> tuple[Floats, Floats, 
     policy = np.where(acting[:, None], arm.active, arm.passive) if done else arm.passive
     if arm.discount == 1 and not _is_unichain(policy):
         raise _MultichainError
-    system = policy * -arm.discount
+    system = in_strips(np.multiply, policy, -arm.discount, watch)
     system.ravel()[:: n + 1] += 1
     system[:, 0] += 1
     # LAPACK sees the transposes, which turns X (I − αP) = α (P₁ − P₀) into its usual form.
     factors, swaps, _ = lapack.dgetrf(system.T, overwrite_a=True)
     if (least := np.abs(factors.diagonal()).min()) < _LEAST_PIVOT:
         raise _ImpreciseError
-    visits = arm.active - arm.passive
+    visits = in_strips(np.subtract, arm.active, arm.passive, watch)
     visits *= arm.discount
-    height = int(_STRIP / n**2) + 1
-    for first in range(0, n, height):
-        watch.tick(done)
-        lapack.dgetrs(factors, swaps, visits[first : first + height].T, overwrite_b=True)
+    solve_rows(factors, swaps, visits, watch)
+    watch.tick(done)
     earned = np.where(acting, arm.active_rewards, arm.passive_rewards)
     # Not `@`: NumPy has its own BLAS, whose threads would then compete with SciPy's.
     rewards, times = np.einsum("ij,kj->ki", visits, np.array([earned, acting]), order="C")

@@ -90,7 +90,7 @@ def test_a_rested_arm_has_its_gittins_indices(successors, discount):
     np.testing.assert_allclose(found, indices.gittins(matrix, rewards, discount), atol=1e-8)
 
 
-@pytest.mark.parametrize("n", [1, 48, 49, 150])
+@pytest.mark.parametrize("n", [1, 48, 49, 193, 400])
 @pytest.mark.parametrize("discount", [0.95, 1])
 def test_against_the_reference(n, discount):
     rng = np.random.default_rng(n)
