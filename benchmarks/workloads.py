@@ -1,6 +1,6 @@
 """The models on which the exact solvers are timed.
 
-To add a family, add a line to WORKLOADS, then record the peers' best settings for it with
+To add a family, add a line to HOLD_OUTS, then record the peers' best settings for it with
 `python -m benchmarks.peers.dp.search`.
 """
 
@@ -8,6 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
+from benchmarks import families
 from rlcore import MDP, problems
 
 TOL = 1e-6
@@ -40,7 +41,7 @@ garnet = partial(problems.garnet, rng=0)
 dense = partial(problems.garnet, 1000, 20, None, rng=0)
 shuffled_grid = partial(problems.grid, shuffle=True, rng=0)
 
-WORKLOADS = [
+TUNED = [
     Workload("garnet", garnet, "discounted", 0.99),
     Workload("dense", dense, "discounted", 0.99),
     Workload("inventory", problems.inventory, "discounted", 0.99),
@@ -54,3 +55,17 @@ WORKLOADS = [
     Workload("tandem-finite", problems.tandem_queue, "finite", 0.999, horizon=500),
     Workload("garnet-million", partial(garnet, 1_000_000), "discounted", 0.99),
 ]
+
+# Written after the default solver was tuned, and never chosen or resized by how it does on them.
+HOLD_OUTS = [
+    Workload("firm", families.firm, "discounted", 0.5),
+    Workload("perishable", families.perishable, "discounted", 0.95),
+    Workload("maintenance", families.maintenance, "discounted", 0.99),
+    Workload("reservoir", families.reservoir, "discounted", 0.995),
+    Workload("airline", families.airline, "discounted", 0.9999),
+    Workload("epidemic", families.epidemic, "discounted", 0.9999),
+    Workload("admission", families.admission, "average", target=10),
+    Workload("roads", families.roads, "total"),
+]
+
+WORKLOADS = TUNED + HOLD_OUTS

@@ -4,7 +4,7 @@ import pytest
 
 from benchmarks.conftest import OURS, results
 from benchmarks.peers.dp.trial import Files
-from benchmarks.workloads import WORKLOADS
+from benchmarks.workloads import HOLD_OUTS, TUNED, WORKLOADS
 
 
 @pytest.fixture(scope="session", params=WORKLOADS, ids=lambda workload: workload.name)
@@ -16,15 +16,23 @@ def files(request, tmp_path_factory):
     files.remove()
 
 
+def speed_up(workload):
+    """The fastest peer's time over rlcore's, or None if they did not race."""
+    times = {name: entry[0] for name, entry in results[f"solve {workload.name}"].items()}
+    ours = times.pop(OURS, None)
+    return min(times.values()) / ours if ours and times else None
+
+
 def pytest_terminal_summary(terminalreporter):
-    """The geometric mean of the speed-ups over the fastest peer, for each criterion."""
-    ratios = {}
-    for workload in WORKLOADS:
-        times = {name: entry[0] for name, entry in results[f"solve {workload.name}"].items()}
-        if (ours := times.pop(OURS, None)) and times:
-            ratios.setdefault(workload.criterion, []).append(min(times.values()) / ours)
-    for criterion, found in ratios.items():
-        mean = statistics.geometric_mean(found)
-        terminalreporter.write_line(
-            f"{criterion}: {mean:.2f}× the fastest peer, as the geometric mean of {len(found)}"
-        )
+    """Geometric means of the speed-ups: tuned workloads by criterion, then the hold-outs."""
+    groups = {}
+    for workload in TUNED:
+        groups.setdefault(f"tuned, {workload.criterion}", []).append(workload)
+    groups["hold-outs, discounted"] = [w for w in HOLD_OUTS if w.criterion == "discounted"]
+    groups["hold-outs, all"] = HOLD_OUTS
+    for name, workloads in groups.items():
+        if ratios := list(filter(None, map(speed_up, workloads))):
+            terminalreporter.write_line(
+                f"{name}: {statistics.geometric_mean(ratios):.2f}× the fastest peer, "
+                f"as the geometric mean of {len(ratios)} of {len(workloads)}"
+            )
