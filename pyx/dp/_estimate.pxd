@@ -7,7 +7,6 @@ from rlcore.dp._sweep cimport Sweep
 @cython.final
 cdef class Estimate:
     cdef int64_t n, n_blocks
-    cdef double fuzz
     cdef double* current
     cdef double* remainder
     cdef double* errors
@@ -17,8 +16,8 @@ cdef class Estimate:
     cdef object memory, remainders
     cdef readonly Sweep sweep
     cdef readonly object values, residual, blocks, levels
-    cdef readonly double low, high, rounding
-    cdef public double bonus
+    cdef readonly double low, high, rounding, fuzz
+    cdef public double bonus, loyalty
 
     cdef int measure(self) except -1 nogil
     cdef void refine(self) noexcept nogil

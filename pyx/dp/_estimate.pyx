@@ -54,6 +54,7 @@ cdef void refine_states(
     const double* remainder,
     double margin,
     double unit,
+    double loyalty,
     int64_t start,
     int64_t stop,
     double* residual,
@@ -82,7 +83,7 @@ cdef void refine_states(
                 # A pair that loses by more than its own rounding has no say in the state's.
                 if value + unit * size >= residual[state]:
                     sizes[state] = max(sizes[state], size)
-                if value > own + unit * sizes[state]:
+                if value > own + unit * sizes[state] + loyalty:
                     own, work.policy[state] = value, pair
                 residual[state] = max(residual[state], value)
 
@@ -114,7 +115,7 @@ cdef class Estimate:
     The exact residual of every state, less its level, is within `rounding` of `residual`, which
     lies between `low` and `high`. That holds for the best pair and for the one in the policy.
     `fuzz` is the relative error that the rows and rewards themselves may carry. `bonus` is
-    added to every reward.
+    added to every reward. A state keeps its pair unless another is better by `loyalty`.
     """
 
     def __cinit__(self, Sweep sweep not None, blocks, double fuzz):
@@ -166,9 +167,10 @@ cdef class Estimate:
 
     cdef int measure(self) except -1 nogil:
         cdef int64_t state
+        self.sweep.work.task.loyalty = self.loyalty
         if self.remainder != NULL:
             # Close calls are left to `refine`.
-            self.sweep.work.task.loyalty = self.sweep.rounding
+            self.sweep.work.task.loyalty += self.sweep.rounding
         self.sweep.run(self.current, self.backed)
         for state in range(self.n):
             self.errors[state] = self.backed[state] - self.current[state]
@@ -176,6 +178,7 @@ cdef class Estimate:
         self.rounding = self.sweep.rounding + 4 * self.fuzz * self.sweep.largest
         if self.remainder != NULL and not self.sweep.watch.stopped:
             self.refine()
+        self.rounding += self.loyalty
         if self.remainder != NULL or self.bonus != 0:
             self.low, self.high = INFINITY, -INFINITY
             for state in range(self.n):
@@ -201,6 +204,7 @@ cdef class Estimate:
                     self.remainder,
                     margin,
                     unit,
+                    self.loyalty,
                     n * chunk // chunks,
                     n * (chunk + 1) // chunks,
                     self.errors,

@@ -12,7 +12,9 @@ class Estimate:
     low: float
     high: float
     rounding: float
+    fuzz: float
     bonus: float
+    loyalty: float
     def __init__(self, sweep: Sweep, blocks: Integers | None, fuzz: float) -> None: ...
     @property
     def precise(self) -> bool: ...

@@ -84,22 +84,21 @@ class Iteration:
         ``sharpen``, the first time that rounding stands in the way brings in more precision.
         """
         estimate, job = self.estimate, self.job
-        if bonus != estimate.bonus:
-            estimate.bonus = bonus
+        if bonus != estimate.bonus or estimate.loyalty > 0.05 * goal:
+            estimate.bonus, estimate.loyalty = bonus, 0.0
             estimate.improve()
         stall = Stall(job)
-        while self.discount * (size := self.size) + estimate.rounding > goal:
+        while self.discount * (size := self.size) + (rounding := estimate.rounding) > goal:
             # A precise residual leaves out each state's own rounding, so it can fall below theirs.
-            hopeless = estimate.precise and estimate.rounding >= goal
-            enough = goal if hopeless else goal - estimate.rounding
-            stuck = size <= (enough if estimate.precise else estimate.rounding)
+            enough = goal if estimate.precise and rounding >= goal else goal - rounding
+            stuck = size <= (enough if estimate.precise else rounding)
             stuck = stuck or stall.check(size, estimate)
-            if (
-                job.spent
-                or self.sweep.largest > self.ceiling
-                or (stuck and (estimate.precise or not sharpen))
-            ):
+            ended = stuck and (estimate.precise or not sharpen)
+            if ended or job.spent or self.sweep.largest > self.ceiling:
                 return False
+            if self.discount == 1:
+                # Noise must not decide ties: without discounting, that makes policies cycle.
+                estimate.loyalty = min(1e-6 * size, 0.05 * goal)
             if stuck:
                 estimate.sharpen()
                 stall = Stall(job)

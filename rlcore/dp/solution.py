@@ -194,7 +194,8 @@ class AverageSolution(StationarySolution, tag="dp.AverageSolution"):
         The long-run reward, or cost, per step from each state.
     bias : (S,) array
         With one gain, ``bias[0]`` is 0, and the bias satisfies the optimality equation within
-        the bound. Where gains differ, it solves the returned policy's own equation.
+        the bound; a bias too large for that in float64 does so within its own rounding. Where
+        gains differ, it solves the returned policy's own equation.
     policy, error_bound, iterations, method, mdp
         As for `Solution`, with the gains in place of the values.
 

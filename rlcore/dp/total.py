@@ -111,7 +111,10 @@ def solve_total(
         collapsed = None
         if n_free or safe is not None or is_sticky(rows):
             keep = ~free if safe is None else safe & ~free
-            collapsed = Collapsed(rows, labels, free, np.zeros(n_free), keep, watch, finite)
+            # A component with no way out becomes terminal itself.
+            stops = np.full(n_free, np.nan)
+            stops[labels[states_with(rows, keep) & (labels >= 0)]] = 0
+            collapsed = Collapsed(rows, labels, free, stops, keep, watch, finite)
             iteration = collapsed.iteration(job, start)
         else:
             iteration = Iteration(rows, 1.0, job, start)
