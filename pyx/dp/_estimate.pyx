@@ -4,7 +4,7 @@ cimport cython
 cimport numpy as cnp
 from cython.parallel cimport prange
 from libc.float cimport DBL_EPSILON, DBL_MIN, LDBL_EPSILON
-from libc.math cimport INFINITY, fabs, fabsl
+from libc.math cimport INFINITY, copysign, fabs, fabsl
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
@@ -114,8 +114,12 @@ cdef class Estimate:
 
     The exact residual of every state, less its level, is within `rounding` of `residual`, which
     lies between `low` and `high`. That holds for the best pair and for the one in the policy.
-    `fuzz` is the relative error that the rows and rewards themselves may carry. `bonus` is
-    added to every reward. A state keeps its pair unless another is better by `loyalty`.
+    `fuzz` is the relative error that the rows and rewards themselves may carry. A state keeps
+    its pair unless another is better by `loyalty`.
+
+    `bonus` is added to every reward. Once `precise`, each state adds more of the same sign, to
+    outweigh its own rounding, which `rounding` then leaves out. So wherever the residual and
+    `rounding` together are less than the bonus, the plain residual has the opposite sign.
     """
 
     def __cinit__(self, Sweep sweep not None, blocks, double fuzz):
@@ -218,9 +222,12 @@ cdef class Estimate:
         self.rounding = 0
         for state in range(n):
             noise = unit * sizes[state] + (DBL_MIN if sizes[state] > 0 else 0)
+            if self.bonus == 0:
+                self.rounding = max(self.rounding, 3 * noise)
+            else:
+                self.errors[state] += copysign(4 * noise, self.bonus)
             if fabs(self.errors[state] - usual) <= noise and work.policy[state] >= 0:
                 self.errors[state] = usual
-            self.rounding = max(self.rounding, 3 * noise)
 
     cdef void level(self) noexcept nogil:
         cdef int64_t block, state

@@ -25,8 +25,9 @@ def _one_gain(mdp: MDP, iteration: Iteration, aim: float) -> tuple[AverageSoluti
     hopeful, estimate = iteration.settle(0.4 * aim), iteration.estimate
     gains, bias = np.full(len(estimate.values), estimate.levels.item()), estimate.values.copy()
     bound = 2 * (iteration.size + estimate.rounding) + EPSILON * abs(gains.item(0))
-    # The bias is rounded too. The bound covers that, unless the bias is too large for the aim.
-    bound += min(4 * EPSILON * iteration.sweep.largest, 0.1 * aim)
+    # The bias is rounded too, but a huge one must not cost the user gains that are certain.
+    if iteration.job.covers(mdp, rounding := 4 * EPSILON * iteration.sweep.largest):
+        bound += rounding
     pairs = iteration.sweep.policy
     return AverageSolution._of(mdp, gains, bias, pairs, bound, iteration.job), hopeful
 

@@ -18,7 +18,13 @@ class Components:
     """
 
     def __init__(
-        self, rows: Rows, labels: Labels, inside: Flags, job: Job, start: Floats | None = None
+        self,
+        rows: Rows,
+        labels: Labels,
+        inside: Flags,
+        job: Job,
+        start: Floats | None,
+        fuzz: float = 0.0,
     ) -> None:
         members = np.flatnonzero(labels >= 0)
         self.members = members[np.argsort(labels[members], kind="stable")]
@@ -27,7 +33,7 @@ class Components:
         inner, self.sources, _ = regroup(rows, groups, len(members), job.watch, inside)
         blocks = np.append(0, np.cumsum(np.bincount(labels[members])))
         start = None if start is None else start[self.members]
-        self.iteration = Iteration(inner, 1.0, job, start, blocks)
+        self.iteration = Iteration(inner, 1.0, job, start, blocks, fuzz)
 
     @property
     def gains(self) -> Floats:

@@ -65,7 +65,7 @@ class Iteration:
         self.ceiling = math.inf
         self.sound_policy: Integers | None = None
         if start is not None:
-            self.estimate.start_from(start)
+            self.estimate.start_from(np.where(self.sweep.policy < 0, 0.0, start))
         self._improve()
 
     @cached_property

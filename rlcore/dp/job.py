@@ -99,6 +99,10 @@ class Job:
             else None
         )
 
+    def covers(self, mdp: MDP, rounding: float) -> bool:
+        """Whether a bound on gains can include this much and still make an answer."""
+        return 2 * rounding <= (self.tol or LOOSEST * np.abs(mdp._rows.rewards).max(initial=0))
+
     def typical_reward(self, mdp: MDP) -> float:
         """The median size of the states' best rewards, or failing that, of all rewards."""
         rows = mdp._rows

@@ -143,7 +143,7 @@ class PolicySolver:
         return True
 
     def busiest(self, visits: Floats | None, limit: int = 2**62) -> Integers:
-        """The most visited state of each endless class, in rising order; by ``visits``, if known."""
+        """The most visited state of each endless class, in order; by ``visits``, if known."""
         labels, endless = self.classes()
         if visits is None:
             system = System(self.chain, self._factors_for(None, 1e-10, limit), None, None, True)

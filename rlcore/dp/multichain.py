@@ -28,13 +28,8 @@ class Multichain:
     def __init__(
         self, mdp: MDP, labels: Labels, inside: Flags, job: Job, start: Floats | None
     ) -> None:
-        self.mdp, self.rows, self.job, self.labels, self.inside = (
-            mdp,
-            mdp._rows,
-            job,
-            labels,
-            inside,
-        )
+        self.mdp, self.rows, self.job = mdp, mdp._rows, job
+        self.labels, self.inside = labels, inside
         self.components = None
         if inside.any():
             self.components = Components(self.rows, labels, inside, job, start)
@@ -62,9 +57,7 @@ class Multichain:
             if np.ptp(gains) > 2 * error or error == math.inf:
                 bias, _ = self._extend_bias(gains, homes, pair_mask(rows, pairs), aim)
                 return AverageSolution._of(mdp, gains, bias, pairs, 2 * error, self.job), hopeful
-        return self._one_gain(
-            own, float(gains.min()), float(gains.max()), error, keep, aim
-        ), hopeful
+        return self._one_gain(own, gains, error, keep, aim), hopeful
 
     def _choose(self, own: Floats, aim: float) -> tuple[Bounded, Flags]:
         """The best gains and policy, given each component's own gain; and where that stays."""
@@ -84,17 +77,19 @@ class Multichain:
         return found._replace(values=found.values[model.groups], policy=pairs), homes
 
     def _one_gain(
-        self, own: Floats, low: float, high: float, error: float, keep: Flags, aim: float
+        self, own: Floats, gains: Floats, error: float, keep: Flags, aim: float
     ) -> AverageSolution:
         """Any policy that ends in components which are good enough attains a common gain."""
+        low, high = float(gains.min()), float(gains.max())
         homes = np.append(own, -np.inf)[self.labels] >= low - 2 * error
         low = float(own[self.labels[homes]].min(initial=low))
         gains = np.full(self.rows.n_states, 0.5 * (low + high))
         bias, pairs = self._extend_bias(gains, homes, keep, aim)
         bias -= bias[0]
         miss = self._miss(gains.item(0), bias, keep)
-        # The bound covers the rounding of the bias, unless the bias is too large for the aim.
-        miss = max(min(miss, aim / 2), miss - 16 * EPSILON * np.abs(bias).max())
+        # A huge bias must not cost the user gains that are certain.
+        if not self.job.covers(self.mdp, miss):
+            miss -= 16 * EPSILON * np.abs(bias).max()
         if not keep.all():
             bias[-1] = -np.inf
         bound = max(high - low + 2 * error, float(miss))

@@ -126,11 +126,8 @@ class Stopping:
 
         Among those, a policy can often dawdle for so long that any bonus adds up to too much.
         """
-        rows, fuzz, watch = (
-            self.iteration.rows,
-            self.iteration.estimate.fuzz,
-            self.iteration.job.watch,
-        )
+        rows, watch = self.iteration.rows, self.iteration.job.watch
+        fuzz = self.iteration.estimate.fuzz
         prize = _greatest_prize(rows)
         prize += abs(prize) * ((2 * rows.longest_row + 4) * EPSILON + 2 * fuzz)
         sure = ~terminal_states(rows) & (below >= prize - max(aim / 2, 2 * margin * self.steps))

@@ -24,6 +24,16 @@ from rlcore.dp.structure import end_components, merge, owners, sure_to_stop
 from rlcore.model import MDP
 
 
+def _no_total(mdp: MDP, pair: int, grows: bool) -> ValueError:
+    state = mdp._contents.states.name(int(owners(mdp._rows, np.array([pair]))[0]))
+    noun, way = ("cost", "falls") if mdp.minimize else ("reward", "grows")
+    fault = f"does not exist: as far as float64 can tell, {noun}s balance for ever"
+    return ValueError(
+        f"from {state} the total {noun} {f'{way} without limit' if grows else fault}; "
+        "use solve_average or solve_discounted"
+    )
+
+
 def _refuse_paying_cycles(mdp: MDP, free_labels: Labels, free: Flags, watch: Watch) -> None:
     """Raise unless every way of going on for ever, other than for free, loses without limit."""
     rows = mdp._rows
@@ -34,23 +44,20 @@ def _refuse_paying_cycles(mdp: MDP, free_labels: Labels, free: Flags, watch: Wat
     if not (positive & candidates).any():
         return
     groups, n_groups = merge(free_labels)
-    merged, sources, _ = regroup(rows, groups, n_groups, watch, candidates)
+    if (loops := positive & ~leaving_pairs(rows, groups)).any():
+        raise _no_total(mdp, int(loops.argmax()), True)
+    # Repeating a sticky pair until it leaves keeps the sign of every gain, and shows it better.
+    no_stops = np.full(n_groups, np.nan)
+    merged, sources, fuzz = regroup(rows, groups, n_groups, watch, candidates, None, no_stops)
     _, labels, inside = end_components(merged, np.ones(merged.n_pairs, np.bool_), watch)
     if not (paying := np.flatnonzero(inside & (merged.rewards > 0))).size:
         return
-    components = Components(merged, labels, inside, Job(watch))
+    components = Components(merged, labels, inside, Job(watch), None, fuzz)
     suspects, hopeful = labels[owners(merged, paying)], True
     while (gain := components.gains[suspects].max()) + components.error >= 0:
         if gain > components.error or not hopeful:
-            culprit = paying[components.gains[suspects].argmax()]
-            state = mdp._contents.states.name(int(owners(rows, sources[[culprit]])[0]))
-            noun, way = ("cost", "falls") if mdp.minimize else ("reward", "grows")
-            fault = f"{way} without limit"
-            if gain <= components.error:
-                fault = f"does not exist: as far as float64 can tell, {noun}s balance for ever"
-            raise ValueError(
-                f"from {state} the total {noun} {fault}; use solve_average or solve_discounted"
-            )
+            culprit = sources[paying[components.gains[suspects].argmax()]]
+            raise _no_total(mdp, culprit, gain > components.error)
         hopeful = components.iteration.settle(components.error / 1000) and components.error > 0
 
 

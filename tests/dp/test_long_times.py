@@ -1,0 +1,47 @@
+"""Models where a policy takes astronomically many steps, or one value dwarfs the rest."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+
+from rlcore import MDP, dp, problems
+from rlcore.reference import dp as reference
+from tests.dp.models import assert_within_bound, build
+
+
+@pytest.mark.parametrize(("n", "up"), [(50, 0.9), (200, 0.6), (5000, 0.9)])
+def test_a_reach_probability_where_dawdling_ties(n, up):
+    """Always drifting up is best, and its chance is that of the gambler's ruin."""
+    ups, state = (1 - up, up), np.arange(n)
+    moves = [sp.diags([1 - chance, chance], [-1, 1], (n, n)) for chance in ups]
+    mdp = MDP(moves, rewards=np.outer(state == n - 2, ups), terminal=[0, n - 1])
+    odds = (1 - up) / up
+    expected = (1 - odds**state) / (1 - odds ** (n - 1)) * (state < n - 1)
+    assert_within_bound(dp.solve_total(mdp), expected)
+
+
+@pytest.mark.parametrize("leak", [1e-12, 1e-15, 1e-20])
+@pytest.mark.parametrize("other", [1, 5, -5])
+def test_a_cycle_that_leaks_takes_the_gain_of_where_it_leads(leak, other):
+    mdp = build([({1: 1}, 0)], [({0: 1 - leak, 2: leak}, 0.3)], [({2: 1}, 1)], [({3: 1}, other)])
+    solution = dp.solve_average(mdp)
+    assert solution.gains == pytest.approx([1, 1, 1, other], abs=1e-7)
+    assert solution.error_bound < 1e-4
+
+
+def test_a_sticky_free_action_does_not_hide_that_every_cycle_loses():
+    mdp = build([({0: 1}, 0), ({1: 1}, 1), ({0: 1, 1: 1e-20}, 0)], [({0: 1}, -5)])
+    assert_within_bound(dp.solve_total(mdp), [0, -5])
+
+
+@pytest.mark.parametrize("penalty", [1e10, 1e20, 1e30])
+@pytest.mark.parametrize("model", [lambda: problems.garnet(300, 4, 3, rng=0), problems.forest])
+def test_a_huge_state_leaves_the_others_exact(model, penalty):
+    alone = reference.arrays(model())
+    expected, policy = reference.modified_policy_iteration(alone, 0.95, 1e-11)
+    n_actions = alone.rewards.shape[1]
+    matrix = sp.block_diag([sp.csr_array(alone.transitions), np.ones((n_actions, 1))])
+    rewards = np.vstack([alone.rewards, np.full(n_actions, -penalty)])
+    solution = dp.solve_discounted(MDP(matrix, rewards=rewards, layout="state_action"), 0.95)
+    assert solution.policy[:-1].tolist() == policy.tolist()
+    assert solution.values[:-1] == pytest.approx(expected, rel=1e-7)
