@@ -8,7 +8,8 @@ from cpython.object cimport PyObject
 from libc.stdint cimport int64_t, uint8_t, uint64_t
 
 from rlcore._common._arrays cimport bools, empty, longs, zeros
-from rlcore._common._platform cimport lowest_bit, wide_int
+from rlcore._common._platform cimport lowest_bit
+from rlcore._common._ranges cimport longs_within
 
 from collections import Counter
 from numbers import Real
@@ -19,13 +20,6 @@ from rlcore.model._codebook import plain
 from rlcore.model.labels import preview
 
 cnp.import_array()
-
-
-cdef wide_int all_below(const int64_t* places, int64_t size, int64_t bound) noexcept nogil:
-    cdef int64_t i, signs = 0
-    for i in range(size):
-        signs |= places[i] | <int64_t>(<uint64_t>bound - 1 - <uint64_t>places[i])
-    return signs >= 0
 
 
 cdef int64_t list_flags(const uint8_t* flags, int64_t size, int64_t* out) noexcept nogil:
@@ -158,7 +152,7 @@ cdef class Roster:
                 found = cnp.PyArray_FROM_OTF(
                     labels, cnp.NPY_INT64, cnp.NPY_ARRAY_IN_ARRAY | cnp.NPY_ARRAY_FORCECAST
                 )
-                if all_below(longs(found, size), size, self.size):
+                if longs_within(longs(found, size), size, 0, self.size - 1):
                     return found
             labels = labels.tolist()
         found = empty(size, cnp.NPY_INT64)

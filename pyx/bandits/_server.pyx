@@ -4,7 +4,8 @@ cimport numpy as cnp
 from libc.stdint cimport int64_t
 
 from rlcore._common._arrays cimport doubles, empty, longs, zeros
-from rlcore._common._platform cimport unlikely, wide_int
+from rlcore._common._platform cimport unlikely
+from rlcore._common._ranges cimport doubles_within
 from rlcore._common._runtime cimport Guarded, Watch
 from rlcore.bandits._roster cimport REMOVED, Roster
 from rlcore.bandits._rule cimport POLL_STEPS, Arm, Books, Rule, arm_at, enter
@@ -22,13 +23,6 @@ cdef inline bint is_plain(object available) noexcept:
     return cnp.PyArray_CheckExact(available) and cnp.PyArray_NDIM(available) == 1 and (
         cnp.PyArray_ISINTEGER(available) or cnp.PyArray_ISBOOL(available)
     )
-
-
-cdef wide_int count_within(const double* values, int64_t size, double low, double high) noexcept:
-    cdef int64_t i, count = 0
-    for i in range(size):
-        count += (low <= values[i]) & (values[i] <= high)
-    return count
 
 
 cdef class Server(Guarded):
@@ -243,9 +237,9 @@ cdef class Server(Guarded):
         cdef const int64_t* place
         cdef Watch watch = Watch("update", count, progress)
         self.ready()
-        if count_within(reward, count, self._low, self._high) < count:
+        if not doubles_within(reward, count, self._low, self._high):
             checks.within("rewards", rewards, self._low, self._high)
-        if chance != NULL and count_within(chance, count, 5e-324, 1) < count:
+        if chance != NULL and not doubles_within(chance, count, 5e-324, 1):
             checks.within("probabilities", probabilities, 0, 1, "(]")
         with self:
             places = self._roster.find_many("arms", arms)

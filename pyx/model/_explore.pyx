@@ -4,9 +4,10 @@ cimport cython
 cimport numpy as cnp
 from cpython.exc cimport PyErr_Clear, PyErr_ExceptionMatches
 from cpython.float cimport PyFloat_AS_DOUBLE
-from cpython.list cimport PyList_GET_ITEM
+from cpython.list cimport PyList_GET_ITEM, PyList_GET_SIZE
 from cpython.long cimport PyLong_AsDouble
 from cpython.object cimport PyObject
+from cpython.tuple cimport PyTuple_GET_ITEM
 from libc.math cimport INFINITY
 from libc.stdint cimport int32_t, int64_t, uint32_t
 
@@ -64,8 +65,11 @@ cdef class Explorer:
         cdef int64_t capacity = FIRST_CAPACITY
         if self.capacity:
             capacity = max(4 * self.capacity, <int64_t>ROOMY_CAPACITY)
+        # One block for all columns, since only its first pages miss out on being huge.
+        block = np.empty(capacity * sum([old.itemsize for old in self.columns]), np.uint8)
         for i, old in enumerate(self.columns):
-            self.columns[i] = np.empty(capacity, old.dtype)
+            self.columns[i] = np.frombuffer(block, old.dtype, capacity)
+            block = block[capacity * old.itemsize :]
             self.columns[i][: self.size] = old
         self.capacity = capacity
         self.origins = ints(self.columns[0], capacity)
@@ -84,7 +88,7 @@ cdef class Explorer:
         if isinstance(value, SINGLE):
             self.rounding = 2.0 ** -24
         elif not isinstance(value, NUMBERS):
-            return checks.real(f"the {name} of an outcome", value)
+            return checks.real(f"the {name or self.noun} of an outcome", value)
         return value
 
     cdef inline int32_t state_number(self, state) except -1:
@@ -98,16 +102,18 @@ cdef class Explorer:
 
     cdef inline int32_t successor_number(self, state, int32_t* guess) except -1:
         """Actions often differ only in their odds, and comparing a tuple is cheaper than a hash."""
-        cdef PyObject* known = PyList_GET_ITEM(self.states.labels, guess[0])
+        cdef PyObject* labels = <PyObject*>self.states.labels
+        cdef PyObject* known = PyList_GET_ITEM(<object>labels, guess[0])
         if not (type(state) is tuple and same(known, <PyObject*>state)):
             guess[0] = self.state_number(state)
         return guess[0]
 
     cdef inline int32_t action_number(self, action) except -1:
         """Actions mostly come round in the same order, which saves hashing them."""
-        cdef list known = self.actions.labels
-        self.choice = self.choice + 1 if self.choice + 1 < len(known) else 0
-        if not known or known[self.choice] is not action:
+        cdef PyObject* known = <PyObject*>self.actions.labels
+        cdef Py_ssize_t count = PyList_GET_SIZE(<object>known)
+        self.choice = self.choice + 1 if self.choice + 1 < count else 0
+        if count == 0 or PyList_GET_ITEM(<object>known, self.choice) != <PyObject*>action:
             self.choice = self.actions.find(action, tag_for(action, "an action"))
         return self.choice
 
@@ -125,11 +131,13 @@ cdef class Explorer:
         cdef int32_t target, choice = self.action_number(action)
         cdef int64_t count = 0, start = self.size
         cdef double p, r
-        for outcome in yielded(self.list_outcomes(state, action), "outcomes"):
+        cdef PyObject* next_state  # borrowed from the outcome, like its other items
+        outcomes = self.list_outcomes(state, action)
+        require_series(outcomes, "outcomes")
+        for outcome in outcomes:
             if unlikely(type(outcome) is not tuple or len(<tuple>outcome) != 3):
                 outcome = as_triple(outcome, self.noun)
-            chance, next_state, reward = <tuple>outcome
-            p = self.as_number(chance, "probability")
+            p = self.as_number(<object>PyTuple_GET_ITEM(outcome, 0), "probability")
             count += 1
             if count & 63 == 0:
                 self.check_count(count, "outcomes")
@@ -137,12 +145,13 @@ cdef class Explorer:
                 continue
             if unlikely(not 0 < p < 2):
                 raise ValueError(f"outcomes yielded {outcome!r}; a probability is from 0 to 1")
-            r = self.as_number(reward, self.noun)
+            r = self.as_number(<object>PyTuple_GET_ITEM(outcome, 2), None)
+            next_state = PyTuple_GET_ITEM(outcome, 1)
             # A barred action is never taken, so where it would lead need not be a state.
-            if next_state is state or r == self.barred:
+            if next_state == <PyObject*>state or r == self.barred:
                 target = self.done
             else:
-                target = self.successor_number(next_state, self.recent + count % RECENT)
+                target = self.successor_number(<object>next_state, self.recent + count % RECENT)
             if unlikely(self.size == self.capacity):
                 self.grow()
             self.origins[self.size], self.choices[self.size] = self.done, choice
@@ -159,7 +168,9 @@ cdef class Explorer:
         cdef int64_t count = 0
         cdef bint in_pair = False
         try:
-            for action in yielded(self.list_actions(state), "actions"):
+            actions = self.list_actions(state)
+            require_series(actions, "actions")
+            for action in actions:
                 count += 1
                 self.check_count(count, "actions")
                 in_pair = True
@@ -189,11 +200,11 @@ cdef class Explorer:
         return [column[: self.size] for column in columns], n_starts
 
 
-cdef inline object yielded(result, name):
-    """What a user's function returned, if it can be a series of items."""
+cdef inline int require_series(result, name) except -1:
+    """Check that what a user's function returned can be a series of items."""
     if unlikely(result is None or isinstance(result, str)):
         raise TypeError(f"{name} must return a list or yield its items, not return {result!r}")
-    return result
+    return 0
 
 
 cdef tuple as_triple(outcome, noun):

@@ -1,18 +1,23 @@
 """The pairs that a policy takes, and the rows that are left when it is followed."""
 
 cimport numpy as cnp
+from cython.parallel cimport prange
 from libc.math cimport fabs
 from libc.stdint cimport int32_t, int64_t
 
 from rlcore._common._arrays cimport doubles, empty, ints, longs, zeros
 from rlcore._common._platform cimport wide_void
-from rlcore._common._runtime cimport Watch
+from rlcore._common._runtime cimport Watch, thread_count
 from rlcore.model._rows cimport Model, Rows, action_of, column_of, rounded_mean
 
 from rlcore._common.memory import require_memory
 from rlcore.model._pack import sum_tolerance
 
 cnp.import_array()
+
+cdef enum:
+    GRAIN = 500_000  # entries that pay for a thread
+    BATCH = 50_000_000  # entries between two looks at Ctrl-C
 
 cdef struct Mixture:
     Model model
@@ -135,6 +140,20 @@ cdef wide_void add_dense(const Mixture* mix, int64_t state, double* out) noexcep
                 out[i] += weight * row[i]
 
 
+cdef void add_all_dense(
+    const Mixture* mix, const int64_t* live, int64_t n_live, Watch watch
+) noexcept nogil:
+    """Write the row of each live state. Memory sets the pace, and two cores read it faster."""
+    cdef int64_t row, stop, start = 0, size = mix.model.n_entries
+    cdef int64_t batch = n_live * BATCH // (size + 1) + 1
+    cdef int threads = thread_count(size, GRAIN)
+    while start < n_live and not watch.interrupted(size, 0):
+        stop = min(start + batch, n_live)
+        for row in prange(start, stop, num_threads=threads, schedule="static"):
+            add_dense(mix, live[row], mix.values + row * mix.model.n_states)
+        start = stop
+
+
 cdef int64_t add_sparse(
     const Mixture* mixture, int64_t state, int64_t start, int64_t* places
 ) noexcept nogil:
@@ -206,21 +225,27 @@ def mixed_rows(Rows rows not None, weights not None, entry_rewards, landings):
     landings = None if landings is None else empty(size, cnp.NPY_INT32)
     mix.values, mix.columns = doubles(values, size), ints(columns, size)
     mix.rewards, mix.landings = doubles(rewards, size), ints(landings, size)
+    cdef const int64_t* first_pair = mix.model.first_pair
+    cdef Watch watch = Watch("building", progress=False)
+    cdef int64_t* live
+    if dense:
+        live_array = empty(mix.model.n_states, cnp.NPY_INT64)
+        live = longs(live_array, mix.model.n_states)
+        for state in range(mix.model.n_states):
+            live[row] = state
+            row += first_pair[state] < first_pair[state + 1]
+        with watch, nogil:
+            add_all_dense(&mix, live, n_live, watch)
+        return values, None, None, None, None
     offset_array = zeros(n_live + 1, cnp.NPY_INT64)
     place_array = zeros(mix.model.n_states, cnp.NPY_INT64)
     cdef int64_t* offsets = longs(offset_array, n_live + 1)
     cdef int64_t* places = longs(place_array, mix.model.n_states)
-    cdef const int64_t* first_pair = mix.model.first_pair
-    cdef Watch watch = Watch("building", progress=False)
     with watch, nogil:
         for state in range(mix.model.n_states):
             if first_pair[state] == first_pair[state + 1]:
                 continue
-            if dense:
-                add_dense(&mix, state, mix.values + end)
-                end += mix.model.n_states
-            else:
-                end = join(&mix, state, end) if joined else add_sparse(&mix, state, end, places)
+            end = join(&mix, state, end) if joined else add_sparse(&mix, state, end, places)
             row += 1
             offsets[row] = end
             if watch.interrupted((first_pair[state + 1] - first_pair[state]) * 1000, 0):
@@ -228,4 +253,4 @@ def mixed_rows(Rows rows not None, weights not None, entry_rewards, landings):
     if end < size:
         values.resize(end, refcheck=False)
         columns.resize(end, refcheck=False)
-    return values, columns, None if dense else offset_array, rewards, landings
+    return values, columns, offset_array, rewards, landings

@@ -13,9 +13,11 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-Floats: TypeAlias = NDArray[np.float64]
-Integers: TypeAlias = NDArray[np.int64]
-Flags: TypeAlias = NDArray[np.bool_]
+from rlcore._common._ranges import packed_floats, plain_floats, plain_integers
+from rlcore._common.aliases import Flags as Flags
+from rlcore._common.aliases import Floats as Floats
+from rlcore._common.aliases import Integers as Integers
+
 Seed: TypeAlias = (
     "int | Sequence[int] | NDArray[np.integer[Any]] | np.random.SeedSequence"
     " | np.random.BitGenerator | np.random.Generator | None"
@@ -98,14 +100,16 @@ def numeric(name: str, value: Any, ndim: int | None = None) -> NDArray[Any]:
 
 
 def _packed(array: NDArray[Any], dtype: type) -> NDArray[Any]:
-    array = np.asarray(array, dtype, order="C")
+    array = np.asarray(array, dtype, "C")
     return array if array.flags.aligned else array.copy()
 
 
 def floats(name: str, value: Any, ndim: int | None = None, *, finite: bool = True) -> Floats:
     """A float64 array, with no NaN or infinity unless ``finite`` is false."""
-    array = _packed(numeric(name, value, ndim), np.float64)
-    if finite and not np.isfinite(array).all():
+    array: Floats = np.array(value) if type(value) is float else value
+    if not packed_floats(array, ndim):
+        array = _packed(numeric(name, value, ndim), np.float64)
+    if finite and plain_floats(array) is None:
         refuse(name, array, ~np.isfinite(array), "it must be finite")
     return array
 
@@ -113,6 +117,8 @@ def floats(name: str, value: Any, ndim: int | None = None, *, finite: bool = Tru
 def indices(name: str, value: Any, bound: int, ndim: int | None = None, low: int = 0) -> Integers:
     """An int64 array of whole numbers from ``low`` to ``bound - 1``."""
     array = numeric(name, value, ndim)
+    if plain_integers(array, low, min(bound, 2**63) - 1):
+        return array
     if array.dtype.kind == "f":
         refuse(name, array, array != np.floor(array), "it must be a whole number")
     if array.size and not low <= array.min().item() <= array.max().item() < bound:
@@ -137,11 +143,13 @@ def shape(name: str, array: NDArray[Any], expected: tuple[int, ...]) -> None:
 
 def within(name: str, value: Any, low: float, high: float = math.inf, ends: str = "[]") -> Floats:
     """A finite float64 array between ``low`` and ``high``, with ``ends`` as for `real`."""
+    if (array := plain_floats(value, low, high, ends)) is not None:
+        return array
     array = floats(name, value)
-    bad = (array < low) if ends[0] == "[" else (array <= low)
-    if high < math.inf:
+    if plain_floats(array, low, high, ends) is None:
+        bad = (array < low) if ends[0] == "[" else (array <= low)
         bad |= (array > high) if ends[1] == "]" else (array >= high)
-    refuse(name, array, bad, f"it must be in {ends[0]}{low:g}, {high:g}{ends[1]}")
+        refuse(name, array, bad, f"it must be in {ends[0]}{low:g}, {high:g}{ends[1]}")
     return array
 
 

@@ -12,7 +12,6 @@ from rlcore.bandits.inputs import MAX_REWARD, Range, matched, read_range
 
 # The mean weight may miss 1 by this many standard errors, and by what rounded logs explain.
 _ERRORS, _ROUNDING = 4.5, 0.02
-_COLUMNS = ("target_probabilities", "rewards", "logged_probabilities")
 _quantile = NormalDist().inv_cdf
 
 
@@ -88,15 +87,14 @@ def evaluate_log(
     >>> evaluate_log([0.5] * 1000, [0.1] * 900 + [0.9] * 100, [0.9] * 900 + [0.1] * 100)
     <LogEvaluation: value 0.5, from 0.4584 to 0.5416; effective sample size 360>
     """
-    columns = matched(
+    wanted, earned, had = matched(
         target_probabilities=target_probabilities,
         rewards=rewards,
         logged_probabilities=logged_probabilities,
     )
-    target, paid, logged = (
-        checks.floats(name, column, 1, finite=False)
-        for name, column in zip(_COLUMNS, columns, strict=True)
-    )
+    target = checks.floats("target_probabilities", wanted, 1, finite=False)
+    paid = checks.floats("rewards", earned, 1, finite=False)
+    logged = checks.floats("logged_probabilities", had, 1, finite=False)
     checks.shape("target_probabilities", target, paid.shape)
     checks.shape("logged_probabilities", logged, paid.shape)
     if not len(paid):

@@ -9,6 +9,8 @@ from rlcore._common.checks import Floats
 
 def read_counts(name: str, value: ArrayLike) -> Floats:
     """Whole numbers from 1 up, held as floats so that their products cannot wrap around."""
+    if type(value) is int and 1 <= value < 2**63:
+        return np.array(value, np.float64)
     given = checks.numeric(name, value)
     if given.dtype.kind in "iu" and (given.min(initial=1) if given.ndim else given.item()) >= 1:
         return given.astype(np.float64)

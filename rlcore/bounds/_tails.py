@@ -32,8 +32,9 @@ def markov(mean: ArrayLike, threshold: ArrayLike) -> Any:
     array([1.  , 0.25])
     """
     mean, threshold = checks.within("mean", mean, 0), checks.floats("threshold", threshold)
-    bound = np.ones(checks.broadcast(mean=mean, threshold=threshold))
-    return np.divide(mean, threshold, out=bound, where=threshold > mean)[()]
+    checks.broadcast(mean=mean, threshold=threshold)
+    with np.errstate(invalid="ignore"):
+        return np.fmin(mean / np.maximum(threshold, mean), 1)
 
 
 def kl_bernoulli(x: ArrayLike, p: ArrayLike) -> Any:
@@ -86,7 +87,7 @@ def chernoff_bernoulli(p: ArrayLike, x: ArrayLike, n: ArrayLike) -> Any:
     """
     p, x, n = checks.within("p", p, 0, 1), checks.floats("x", x), read_counts("n", n)
     checks.broadcast(p=p, x=x, n=n)
-    return np.exp(-n * divergence(np.clip(x, p, 1), p)) * (x <= 1)
+    return np.exp(-n * divergence(np.minimum(np.maximum(x, p), 1), p)) * (x <= 1)
 
 
 def chernoff(log_mgf: Callable[[float], float], x: ArrayLike, n: ArrayLike) -> Any:

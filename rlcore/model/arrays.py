@@ -131,12 +131,13 @@ def from_pairs(
 ) -> Contents:
     """See `MDP.from_pairs`."""
     name, value, minimize = objective(rewards, costs)
-    given = {"states": pair_states, "actions": pair_actions, "transitions": transitions}
-    # Once in one order, the rows go by position.
-    pair_states, pair_actions, transitions, value = (
-        column.reset_index(drop=True) if hasattr(column, "reset_index") else column
-        for column in aligned({**given, name: value}).values()
-    )
+    if set(map(type, (pair_states, pair_actions, transitions, value))) != {np.ndarray}:
+        given = {"states": pair_states, "actions": pair_actions, "transitions": transitions}
+        # Once in one order, the rows go by position.
+        pair_states, pair_actions, transitions, value = (
+            column.reset_index(drop=True) if hasattr(column, "reset_index") else column
+            for column in aligned({**given, name: value}).values()
+        )
     matrix, shape = read_matrix("transitions", transitions)
     if len(shape) != 2 or shape[1] == 0:
         raise ValueError(f"transitions must have shape (pairs, states), not {shape}")

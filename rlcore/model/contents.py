@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from rlcore._common.checks import Flags, Floats, Integers
 from rlcore.model._pack import InvalidRow, pack
-from rlcore.model._pairs import InvalidReward, NoAction, select_pairs
+from rlcore.model._pairs import InvalidReward, NoAction, first_stall, select_pairs
 from rlcore.model._rows import Rows
 from rlcore.model.labels import Labels
 from rlcore.model.matrices import Block, Matrix
@@ -114,12 +114,12 @@ def pair_order(
     """The order that sorts a list of pairs, or None if they are sorted. None may repeat."""
     keys = pair_states * len(actions)
     keys += pair_actions
-    if (keys[1:] > keys[:-1]).all():
+    if first_stall(keys) < 0:
         return None
-    order = np.argsort(keys)
+    order = keys.argsort()
     keys = keys[order]
-    if (repeats := keys[1:] == keys[:-1]).any():
-        state, action = divmod(int(keys[repeats.argmax()]), len(actions))
+    if (repeat := first_stall(keys)) >= 0:
+        state, action = divmod(int(keys[repeat]), len(actions))
         raise ValueError(f"{states.name(state)}, {actions.name(action)} is given twice")
     return order
 

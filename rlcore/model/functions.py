@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from rlcore._common import checks
+from rlcore._common._runtime import OneThread
 from rlcore.model._codebook import renumber
 from rlcore.model._explore import Explorer
 from rlcore.model.contents import Contents
@@ -54,13 +55,15 @@ def from_function(
         starts = starts[~terminal[starts]]
         initial = np.zeros(len(states))
         initial[starts] = 1 / len(starts)
-    return from_outcomes(
-        "outcomes",
-        outcomes,
-        states,
-        actions,
-        terminal,
-        minimize=minimize,
-        initial=initial,
-        rounding=explorer.rounding,
-    )
+    # Waking other threads would cost more than they save on this small part of the work.
+    with OneThread():
+        return from_outcomes(
+            "outcomes",
+            outcomes,
+            states,
+            actions,
+            terminal,
+            minimize=minimize,
+            initial=initial,
+            rounding=explorer.rounding,
+        )

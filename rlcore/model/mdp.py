@@ -341,7 +341,8 @@ class MDP(Storable, tag="model.MDP"):
         matrix = self._contents.to_scipy(copy=True)
         if matrix.shape[1] > self.n_states:
             matrix = matrix[:, : self.n_states]
-        matrix.sum_duplicates()
+        if not self._rows.ascending:
+            matrix.sum_duplicates()
         return Pairs(*self._contents.pairs(), matrix, self._contents.signed(self._rows.rewards))
 
     def under(self, policy: Any) -> "MDP":

@@ -10,7 +10,7 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.sparse.linalg import spsolve
 
-from rlcore._common.checks import Floats, Integers
+from rlcore._common.aliases import Floats, Integers
 
 if TYPE_CHECKING:
     from rlcore.model import MDP

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import ndtr
 
-from rlcore._common.checks import Floats
+from rlcore._common.aliases import Floats
 
 
 def gittins(transitions: Floats, rewards: Floats, discount: float) -> Floats:

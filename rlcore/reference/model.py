@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from rlcore._common.checks import Floats, Integers
+from rlcore._common.aliases import Floats, Integers
 from rlcore.reference.dp import Arrays
 
 

@@ -50,6 +50,15 @@ def test_under_is_the_weighted_mean_of_the_actions(
     assert (chain.terminal == ~live).all()
 
 
+def test_a_large_dense_model_is_mixed_by_several_threads():
+    rng, n = np.random.default_rng(0), 700
+    chances, weights = rng.dirichlet(np.ones(n), (n, 3)), rng.dirichlet(np.ones(3), n)
+    terminal = np.arange(n) % 9 == 4
+    mdp = MDP(chances, rewards=np.zeros(n), layout="state_action", terminal=terminal)
+    expected = np.einsum("sa,sat->st", weights, chances)[~terminal]
+    np.testing.assert_allclose(mdp.under(weights).to_pairs().transitions.toarray(), expected)
+
+
 @pytest.mark.parametrize(
     "policy",
     [
