@@ -17,7 +17,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 from rlcore import bounds, dp, problems
 from rlcore._common import _runtime, checks
-from rlcore._common._runtime import Guarded, Watch, thread_count
+from rlcore._common._runtime import Guarded, OneThread, Watch, thread_count
 from rlcore._common.progress import open_bar
 
 # Longer than the pause between two of a watch's polls.
@@ -46,14 +46,21 @@ class TestWatch:
         with pytest.raises(KeyError), Watch("job"):
             raise KeyError
 
-    @pytest.mark.parametrize("error", [TimeoutError, SystemExit, None])
+    @pytest.mark.parametrize("error", [TimeoutError, SystemExit])
     def test_any_signal_handler_runs_inside_a_kernel(self, error):
         """Ctrl-C is one such handler. One that raises nothing lets the kernel go on."""
-        handler = mock.Mock(side_effect=[error, InterruptedError])
-        mdp, previous = problems.random_walk(30_000), signal.signal(signal.SIGVTALRM, handler)
-        signal.setitimer(signal.ITIMER_VIRTUAL, 0.1, 0.1)
+
+        def stop(*_):
+            raise error
+
+        def carry_on(*_):
+            signal.signal(signal.SIGVTALRM, stop)
+            signal.setitimer(signal.ITIMER_VIRTUAL, 0.05)
+
+        mdp, previous = problems.random_walk(30_000), signal.signal(signal.SIGVTALRM, carry_on)
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0.05)
         try:
-            with pytest.raises(error or InterruptedError):
+            with pytest.raises(error):
                 dp.solve_total(mdp, method="value_iteration", progress=False)
         finally:
             signal.setitimer(signal.ITIMER_VIRTUAL, 0)
@@ -112,6 +119,17 @@ with_openmp = pytest.mark.skipif(
 def test_each_thread_gets_a_grain_of_work_within_the_users_limit(limit, work, expected):
     with threadpool_limits(limit, "openmp"):
         assert thread_count(work, 100) == expected
+
+
+@with_openmp
+def test_one_thread_gives_the_threads_back_after_an_error():
+    counts = []
+    with threadpool_limits(3, "openmp"):
+        with suppress(KeyError), OneThread():
+            counts.append(thread_count(2**62, 1))
+            raise KeyError
+        counts.append(thread_count(2**62, 1))
+    assert counts == [1, 3]
 
 
 @with_openmp
