@@ -239,5 +239,5 @@ def forest(
     rewards = np.zeros((n_ages, 2))
     rewards[1:, 1] = 1
     rewards[-1] = oldest
-    transitions = transition_matrix(next_states, [[fire, 1 - fire], [1, 0]])
+    transitions = transition_matrix(next_states, [[fire, 1 - fire], [1.0, 0.0]])
     return MDP(transitions, rewards=rewards, layout="state_action")

@@ -36,11 +36,11 @@ def outcome_matrix(next_states: NDArray[Any], values: ArrayLike) -> "csr_array[n
     """
     n_states, n_actions, width = next_states.shape
     index = np.int32 if next_states.size <= MAX_STATES else np.int64
-    starts = np.arange(0, next_states.size + 1, width, dtype=index)
+    starts: NDArray[Any] = np.arange(0, next_states.size + 1, width, dtype=index)
     data = np.asarray(values, np.float64)
     if data.shape != next_states.shape:
         data = np.broadcast_to(data, next_states.shape).copy()
-    columns = next_states.astype(index, copy=False)
+    columns: NDArray[Any] = next_states.astype(index, copy=False)
     return csr_array((data.ravel(), columns.ravel(), starts), (n_states * n_actions, n_states))
 
 

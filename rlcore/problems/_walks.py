@@ -8,7 +8,7 @@ from rlcore.model import MDP
 from rlcore.problems._parts import MAX_STATES, outcome_matrix, require_room, transition_matrix
 
 # For up, right, down and left: the move itself, then the moves to either side of it.
-_MOVES = (np.arange(4)[:, None] + [0, -1, 1]) % 4
+_MOVES = (np.arange(4)[:, None] + np.array([0, -1, 1])) % 4
 
 
 def grid(
