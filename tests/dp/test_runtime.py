@@ -1,5 +1,6 @@
 """Ctrl-C, progress, threads, fork and leaks."""
 
+import gc
 import multiprocessing
 import signal
 import sys
@@ -124,6 +125,8 @@ def test_calls_leak_nothing():
             dp.bellman(mdp, [0, 0], 0.5)
             dp.evaluate(mdp, [0, 0], 0.5)
             dp.occupancy(mdp, [0, 0], 0.5)
+        gc.collect()
+        sys._clear_type_cache()  # It holds on to the names that NumPy looks up.
         return tracemalloc.get_traced_memory()[0], sys.getrefcount(mdp)
 
     tracemalloc.start()
