@@ -5,7 +5,7 @@ BIN := "$(abspath $(VENV))/bin"
 # Passed on to pytest: make test ARGS="-k gambler"
 ARGS ?=
 
-.PHONY: demo test lint bench bench-peers wheel sanitize extensions clean
+.PHONY: demo test lint bench bench-peers python-for-peers wheel test-wheel sanitize extensions clean
 
 demo: $(VENV)/.demo extensions
 	$(BIN)/python examples/demo.py
@@ -27,20 +27,31 @@ TIMING := --benchmark-autosave --benchmark-quiet \
 bench: $(VENV)/.bench extensions
 	$(BIN)/python -m pytest benchmarks --ignore=benchmarks/peers $(TIMING) $(ARGS)
 
-# The newest QuantEcon needs Python 3.12: make bench-peers PYTHON=python3.12 VENV=.venv-peers
 bench-peers: $(VENV)/.peers extensions
 	$(BIN)/python -m pytest benchmarks/peers $(TIMING) $(ARGS)
 
+$(VENV)/.peers: | python-for-peers
+python-for-peers: | $(VENV)/pyvenv.cfg
+	@$(BIN)/python -c 'import sys; sys.exit(sys.version_info < (3, 12))' || { \
+		echo "The newest QuantEcon needs Python 3.12 or newer, and $(VENV) has an older one. Run:"; \
+		echo "    make bench-peers PYTHON=python3.12 VENV=.venv-peers"; exit 1; } >&2
+
 wheel: $(VENV)/.build
 	$(BIN)/python -m build
+
+# Builds a wheel with PYTHON, installs it in a temporary folder, and tests it there. OLDEST=1 takes
+# the oldest versions that pyproject.toml allows. WHEEL=path tests a wheel that is already built.
+test-wheel:
+	.ci/test-wheel $(ARGS)
 
 # The instrumented build stays apart from the ordinary one, with a copy of the tests beside it.
 CHECKED := build/sanitize/tree
 sanitize: $(VENV)/.build $(VENV)/.test
 	RLCORE_SANITIZE=1 $(BIN)/python setup.py --quiet build --build-lib $(CHECKED)
+	rm -rf $(addprefix $(CHECKED)/,docs examples tests)
 	cp -R README.md pyproject.toml docs examples tests $(CHECKED)
 	cd $(CHECKED) && PYTHONPATH="$$PWD" PYTHONMALLOC=malloc \
-		ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
+		ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 UBSAN_OPTIONS=print_stacktrace=1 \
 		LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" \
 		$(BIN)/python -m pytest --capture=sys $(ARGS)
 

@@ -30,7 +30,9 @@ JOBS = min(os.cpu_count() or 1, 8)
 FLAGS = ["-O3", "-g0", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"]
 # Cython repeats a return type, with its attribute from platform.h, on local variables.
 FLAGS += ["-Wno-attributes"]
-SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+SANITIZERS = ["-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
+# Python's own flags make signed overflow wrap, which would hide it from the sanitizer.
+CHECKED_FLAGS = ["-O1", "-g1", "-fno-wrapv", *SANITIZERS]
 OPENMP_PROBE = "#include <omp.h>\nint main(void) { return omp_get_max_threads() < 1; }\n"
 
 
@@ -60,7 +62,7 @@ def extension(name: str, sources: list[str]) -> Extension:
         sources,
         include_dirs=[np.get_include(), str(SOURCES / "common")],
         define_macros=[("NPY_NO_DEPRECATED_API", "NPY_1_23_API_VERSION")],
-        extra_compile_args=[*FLAGS, *(["-O1", "-g", *SANITIZERS] if SANITIZE else [])],
+        extra_compile_args=[*FLAGS, *(CHECKED_FLAGS if SANITIZE else [])],
         extra_link_args=list(SANITIZERS) if SANITIZE else [],
     )
 
