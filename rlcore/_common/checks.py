@@ -6,6 +6,7 @@ so never write to one, and copy it before keeping it.
 
 import math
 import numbers
+import sys
 from collections.abc import Collection, Sequence
 from decimal import Decimal
 from typing import Any, TypeAlias
@@ -26,12 +27,21 @@ Seed: TypeAlias = (
 _NUMBERS = (float, int, numbers.Real, np.bool_, Decimal)
 
 
+def _is_number(value: Any) -> bool:
+    """NumPy counts a timedelta as an integer, though its meaning depends on its unit."""
+    return isinstance(value, _NUMBERS) and not isinstance(value, np.timedelta64)
+
+
 def _scalar(name: str, value: Any) -> Any:
     if isinstance(value, np.ndarray) and value.ndim == 0:
-        value = value.item()
-    if not isinstance(value, _NUMBERS):
+        value = value[()]
+    if not _is_number(value):
         raise TypeError(f"{name} must be a number, not {value!r}")
-    return value
+    try:
+        float(value)
+    except OverflowError:
+        raise ValueError(f"{name} is too large for float64") from None
+    return value.item() if isinstance(value, np.generic) else value
 
 
 def real(
@@ -89,9 +99,12 @@ def numeric(name: str, value: Any, ndim: int | None = None) -> NDArray[Any]:
         except ValueError as error:
             raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from None
     if array.dtype.kind == "O":
-        bad = np.array([not isinstance(item, _NUMBERS) for item in array.flat], dtype=bool)
+        bad = np.array([not _is_number(item) for item in array.flat], dtype=bool)
         refuse(name, array, bad.reshape(array.shape), "it must be a number")
-        array = array.astype(np.float64)
+        try:
+            array = array.astype(np.float64)
+        except OverflowError:
+            refuse(name, array, abs(array) > sys.float_info.max, "it is too large for float64")
     if array.dtype.kind not in "biuf":
         raise TypeError(f"{name} must hold real numbers, not {array.dtype}")
     if ndim is not None and array.ndim != ndim:

@@ -69,7 +69,8 @@ class Storable:
                 name = f"array_{len(arrays)}"
                 arrays[name] = value
                 return {"$array": name}
-            if isinstance(value, np.integer | np.floating | np.bool_):
+            # By kind, because NumPy counts a timedelta as an integer.
+            if isinstance(value, np.generic) and value.dtype.kind in "biuf":
                 return value.item()
             raise TypeError(
                 f"cannot save {value!r}: labels must be strings, numbers or tuples of them"

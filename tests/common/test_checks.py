@@ -21,7 +21,7 @@ indices, within = partial(checks.indices, "x"), partial(checks.within, "x")
 
 @pytest.mark.parametrize(
     "value",
-    [1, 1.0, True, np.True_, np.uint8(1), np.float32(1), np.array(1), Decimal(1), Fraction(1)],
+    [1, 1.0, True, np.True_, np.uint8(1), np.float16(1), np.array(1), Decimal(1), Fraction(1)],
     ids=repr,
 )
 def test_a_number_of_any_type(value):
@@ -48,6 +48,7 @@ REFUSALS = {
     "x must be a number, not None": (TypeError, integer, None),
     "x must be a number, not [1]": (TypeError, real, [1]),
     "x must be a number, not 1j": (TypeError, real, 1j),
+    "timedelta64(3,'ns')": (TypeError, real, np.timedelta64(3, "ns")),
     "x must be finite, not nan": (ValueError, real, np.nan),
     "x must be finite, not -inf": (ValueError, real, -np.inf),
     "x must be a whole number, not 2.5": (ValueError, integer, 2.5),
@@ -84,6 +85,13 @@ def test_an_error_names_the_argument_the_place_and_the_value(message):
     error, check, *arguments = REFUSALS[message]
     with pytest.raises(error, match=re.escape(message)):
         check(*arguments)
+
+
+@pytest.mark.parametrize("check", [real, integer, floats, partial(within, low=0)])
+@pytest.mark.parametrize("value", [10**400, Fraction(10**400)], ids=type)
+def test_a_number_that_no_float_holds(check, value):
+    with pytest.raises(ValueError, match=r"^x "):
+        check(value)
 
 
 def test_shapes_that_broadcast_and_shapes_that_do_not():

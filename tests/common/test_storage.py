@@ -207,7 +207,7 @@ class TestLabels:
 
     @pytest.mark.parametrize(
         "label",
-        [datetime.date(2020, 1, 1), b"bytes", frozenset([1]), (1, 2j)],
+        [datetime.date(2020, 1, 1), np.timedelta64(3, "ns"), b"bytes", frozenset([1]), (1, 2j)],
         ids=repr,
     )
     def test_others_are_refused_and_still_pickle(self, build, attribute, label, path):
