@@ -59,6 +59,20 @@ def test_a_loss_of_indexability_below_rounding_is_never_missed(idle, bits):
         whittle(*with_idle_states(BARELY_NOT_INDEXABLE, idle), discount)
 
 
+@settings(max_examples=60)
+@given(awkward_arms(), st.sampled_from([17, 20, 30, 40]))
+def test_arms_large_enough_for_a_second_run_in_float64(arm, bits):
+    discount, n = 1 - 2.0**-bits, len(arm[2])
+    ties, large = exact.whittle(*arm, discount), with_idle_states(arm, 24)
+    if ties is None:
+        with pytest.raises(indices.NotIndexableError):
+            whittle(*large, discount)
+    else:
+        found = whittle(*large, discount)
+        np.testing.assert_allclose(found[:n], np.clip(found[:n], *ties), 1e-6, 1e-6)
+        np.testing.assert_allclose(found[n:], np.arange(24) / 7, atol=1e-6)
+
+
 @given(awkward_arms())
 def test_the_average_against_exact_fractions(arm):
     passive, active, low, high = arm
