@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 from rlcore._common.errors import ConvergenceError, DivergenceError
 
 if TYPE_CHECKING:
-    from rlcore import bandits, bounds, dp, indices, plot, problems, reference, td
+    from rlcore import bandits, bounds, dp, indices, problems, reference, td
+    from rlcore import plot as plot
     from rlcore._common.storage import load
     from rlcore.model import MDP, Transitions
 
@@ -20,12 +21,13 @@ __all__ = [
     "dp",
     "indices",
     "load",
-    "plot",
     "problems",
     "reference",
     "td",
 ]
 
+# `import *` must work without Matplotlib.
+_NAMES = [*__all__, "plot"]
 _HOMES = {"MDP": "model", "Transitions": "model", "load": "_common.storage"}
 
 if not TYPE_CHECKING:
@@ -33,11 +35,11 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         if name == "__version__":
             return import_module("importlib.metadata").version("rlcore")
-        if name not in __all__:
+        if name not in _NAMES:
             raise AttributeError(f"module 'rlcore' has no attribute {name!r}")
         module = import_module(f"rlcore.{_HOMES.get(name, name)}")
         globals()[name] = getattr(module, name) if name in _HOMES else module
         return globals()[name]
 
     def __dir__() -> list[str]:
-        return __all__
+        return _NAMES

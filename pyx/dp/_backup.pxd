@@ -1,5 +1,6 @@
 # The Bellman backup of one state, which every sweep shares.
-from libc.stdint cimport int32_t, int64_t
+from libc.math cimport INFINITY
+from libc.stdint cimport int32_t, int64_t, uint8_t
 
 from rlcore._common._platform cimport flat_double, flat_void, prefetch
 from rlcore.model._rows cimport Model
@@ -22,6 +23,9 @@ cdef struct Backup:
     # SHARED only: the number of each pair's row among the distinct ones, and their expectations.
     const int32_t* twins
     const double* shared
+    # SHORT only, or NULL: for each state whose rows all have the same two to four columns, as
+    # where actions set only rates, how many; otherwise 0.
+    const uint8_t* widths
     # For skipping: bounds[pair] + drift is at least the pair's value.
     double* bounds
     double drift
@@ -121,6 +125,28 @@ cdef inline flat_void fetch_row(const Model* model, int64_t pair) noexcept nogil
         entry += 8
 
 
+cdef inline flat_double backup_alike(
+    const Backup* task, int64_t state, int64_t* choice, int width
+) noexcept nogil:
+    """As `backup`, reading the state's columns and their values only once."""
+    cdef int64_t pair, first = task.model.first_pair[state], winner = first
+    cdef const double* chances = task.model.probabilities + task.model.first_entry[first]
+    cdef const int32_t* columns = task.model.columns + task.model.first_entry[first]
+    cdef double[4] near
+    cdef int32_t[4] places = [0, 1, 2, 3]
+    cdef double value, best = -INFINITY
+    for pair in range(width):
+        near[pair] = task.values[columns[pair]]
+    for pair in range(first, task.model.first_pair[state + 1]):
+        value = task.model.rewards[pair] + task.discount * few_terms(chances, places, width, near)
+        winner = pair if value > best else winner
+        best = value if value > best else best
+        chances += width
+    if winner != choice[0] and pair_value(task, choice[0], SHORT) < best - task.loyalty:
+        choice[0] = winner
+    return best
+
+
 cdef inline flat_double backup(
     const Backup* task, int64_t state, int64_t* choice, Form form, bint skipping
 ) noexcept nogil:
@@ -134,6 +160,13 @@ cdef inline flat_double backup(
     cdef int64_t pair, first = task.model.first_pair[state], end = task.model.first_pair[state + 1]
     cdef int64_t held = choice[0] if skipping else first, winner = held
     cdef double value, best, needed
+    if form == SHORT and not skipping and task.widths != NULL:
+        if task.widths[state] == 4:
+            return backup_alike(task, state, choice, 4)
+        if task.widths[state] == 3:
+            return backup_alike(task, state, choice, 3)
+        if task.widths[state] == 2:
+            return backup_alike(task, state, choice, 2)
     if skipping and task.held != NULL:
         best = task.model.rewards[held] + task.held[state]
     else:

@@ -11,7 +11,7 @@ cdef class Chain:
     cdef Watch watch
     # One row for each state, empty where it is terminal. Valid if `is_packed`.
     cdef Model packed
-    cdef bint is_packed, reads_dense
+    cdef bint is_packed, in_place
     cdef int threads
     cdef int64_t capacity
     cdef int64_t* pairs

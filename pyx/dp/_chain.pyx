@@ -18,6 +18,8 @@ cnp.import_array()
 cdef enum:
     GRAIN = 10_000
     MAX_THREADS = 128
+    # A series need not shrink for this many products: a chain may have to fill a delay first.
+    GRACE = 6
 
 cdef double HEAD_START = 1.5
 
@@ -111,7 +113,7 @@ cdef inline int64_t packed_length(const Model* model, int64_t pair) noexcept nog
 cdef class Chain:
     """The matrix `discount * P` of the policy last given to `follow`.
 
-    Sparse rows are copied side by side, so that a product reads nothing else. Dense rows are
+    Sparse rows are copied side by side, so that a product reads nothing else. Dense ones are
     read where they lie. `products` counts the products so far, and `changes` the changed rows.
     """
 
@@ -139,21 +141,23 @@ cdef class Chain:
         cdef const Model* model = &self.rows.model
         cdef const int64_t* offsets = self.packed.first_entry
         cdef int64_t state
+        cdef bint packs = model.columns != NULL
+        cdef int64_t many = self.changes + 2000
         for state in range(self.n):
             if pairs[state] == self.pairs[state]:
                 continue
             self.pairs[state] = pairs[state]
             self.changes += 1
-            # A new row of the same length takes the old one's place at once.
-            self.is_packed &= model.columns != NULL and (
+            # A few new rows, of the same lengths, take the old ones' places at once.
+            self.is_packed &= packs and self.changes < many and (
                 packed_length(model, pairs[state]) == offsets[state + 1] - offsets[state]
             )
             if self.is_packed:
                 self.copy_rows(state, state + 1)
-        if model.columns != NULL:
+        if packs:
             self.pack()
         elif not self.is_packed:
-            self.reads_dense, self.n_entries = True, self.n * self.n
+            self.in_place, self.n_entries = True, self.n * self.n
             self.threads = thread_count(self.n_entries, 4 * GRAIN)
         return 0
 
@@ -182,7 +186,7 @@ cdef class Chain:
                 self.packed.columns = ints(self.columns, self.capacity)
             memset(self.held, -1, self.n * sizeof(int64_t))
         self.packed.n_entries = self.n_entries = total
-        self.reads_dense = model.columns == NULL and 4 * total > self.n * self.n
+        self.in_place = model.columns == NULL and 4 * total > self.n * self.n
         self.threads = thread_count(total + 4 * self.n, GRAIN)
         cdef int threads = thread_count(moved, 4 * GRAIN)
         if threads == 1:
@@ -207,7 +211,7 @@ cdef class Chain:
         cdef double started
         cdef int threads = muster(min(self.threads, MAX_THREADS), &started)
         cdef Product job = Product(&self.packed, self.pairs, self.discount, x, y, source)
-        if self.reads_dense:
+        if self.in_place:
             job.model = &self.rows.model
         if threads == 1:
             multiply_range(&job, 0, n, extremes)
@@ -233,7 +237,7 @@ cdef class Chain:
             flow = self.discount * x[state]
             if flow == 0 or self.pairs[state] < 0:
                 continue
-            if self.reads_dense:
+            if self.in_place:
                 add_row(y, flow, self.rows.model.probabilities + self.pairs[state] * self.n, self.n)
                 continue
             for entry in range(model.first_entry[state], model.first_entry[state + 1]):
@@ -271,7 +275,8 @@ cdef class Chain:
             while True:
                 self.multiply(total, odd if count & 1 else even, b)
                 size = 0.5 * (self.high - self.low) if levelled else max(self.high, -self.low)
-                allowed = allowed * decay if count else HEAD_START * size
+                allowed = allowed if count else HEAD_START * size
+                allowed *= decay if count > GRACE else 1
                 if size <= goal or count + 1 == limit or size > allowed or self.watch.stopped:
                     break
                 total, count = odd if count & 1 else even, count + 1

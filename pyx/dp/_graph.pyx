@@ -6,10 +6,12 @@ the pairs that count. Nothing here is recursive.
 
 cimport cython
 cimport numpy as cnp
+from libc.math cimport INFINITY
 from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint8_t
 from libc.string cimport memset
 
-from rlcore._common._arrays cimport bools, empty, ints, longs, zeros
+from rlcore._common._arrays cimport bools, doubles, empty, ints, longs, zeros
+from rlcore._common._platform cimport prefetch
 from rlcore._common._runtime cimport Watch
 from rlcore.model._rows cimport Model, Rows, column_of
 
@@ -82,19 +84,6 @@ def strong_components(Rows rows not None, keep, Watch watch not None):
     return label_components(&rows.model, kept, out, watch), labels
 
 
-cdef inline bint leaves(
-    const Model* model, int64_t pair, const int32_t* labels, int64_t home
-) noexcept nogil:
-    """Whether the pair can reach a label other than `home`; without labels, another state."""
-    cdef int64_t entry, column
-    for entry in range(model.first_entry[pair], model.first_entry[pair + 1]):
-        column = column_of(model, pair, entry)
-        if (column if labels == NULL else labels[column]) != home:
-            if model.probabilities[entry] > 0:
-                return True
-    return False
-
-
 def leaving_pairs(Rows rows not None, labels):
     """Which pairs can lead to a state with another label, or without labels, to another state."""
     cdef const Model* model = &rows.model
@@ -124,45 +113,28 @@ def states_with(Rows rows not None, pairs not None):
     return result
 
 
-def has_sink(Rows rows not None):
-    """Whether some state is terminal, or cannot be left."""
-    cdef const Model* model = &rows.model
-    cdef int64_t state, pair
-    for state in range(model.n_states):
-        pair = model.first_pair[state]
-        while pair < model.first_pair[state + 1] and not leaves(model, pair, NULL, state):
-            pair += 1
-        if pair == model.first_pair[state + 1]:
-            return True
-    return False
+cdef struct Mark:
+    double distance
+    int64_t state
 
 
-def depth(Rows rows not None):
-    """The most steps that any of a few states needs to reach many others, or all that it can.
+cdef inline void settle_mark(Mark* heap, int64_t at, Mark mark) noexcept nogil:
+    """Put a mark in the hole `at` of a binary heap, or as far above it as it belongs."""
+    while at > 0 and heap[(at - 1) >> 1].distance > mark.distance:
+        heap[at], at = heap[(at - 1) >> 1], (at - 1) >> 1
+    heap[at] = mark
 
-    It is 3 to 6 where transitions are scattered, and dozens on a lattice.
-    """
-    cdef const Model* model = &rows.model
-    cdef int64_t n = model.n_states, enough = min(n // 2, 2000), deepest = 0
-    seen, memory = zeros(n, cnp.NPY_INT32), empty(enough + 1, cnp.NPY_INT64)
-    cdef int32_t* marks = ints(seen, n)
-    cdef int64_t* queue = longs(memory, enough + 1)
-    cdef int64_t trial, head, tail, level_end, steps, pair, entry, column
-    for trial in range(1, 4):
-        queue[0], head, tail, level_end, steps = trial * 2654435761 % n, 0, 1, 0, 0
-        marks[queue[0]] = trial
-        while head < tail <= enough:
-            if head == level_end:
-                level_end, steps = tail, steps + 1
-            for pair in range(model.first_pair[queue[head]], model.first_pair[queue[head] + 1]):
-                for entry in range(model.first_entry[pair], model.first_entry[pair + 1]):
-                    column = column_of(model, pair, entry)
-                    if marks[column] != trial and model.probabilities[entry] > 0 and tail <= enough:
-                        marks[column], queue[tail] = trial, column
-                        tail += 1
-            head += 1
-        deepest = max(deepest, steps)
-    return deepest
+
+cdef inline Mark take_nearest(Mark* heap, int64_t left) noexcept nogil:
+    """Remove the top of a heap, which then has `left` marks."""
+    cdef Mark top = heap[0]
+    cdef int64_t child, at = 0
+    while 2 * at + 1 < left:
+        child = 2 * at + 1
+        child += child + 1 < left and heap[child + 1].distance < heap[child].distance
+        heap[at], at = heap[child], child
+    settle_mark(heap, at, heap[left])
+    return top
 
 
 @cython.final
@@ -233,6 +205,40 @@ cdef class Predecessors:
                 head += 1
         self.watch.tick(-1)
         return order[:tail], ways
+
+    def nearest_first(self, sources not None):
+        """The states that can reach `sources`, by their cost if luck is with them (Dijkstra)."""
+        cdef const Model* model = &self.rows.model
+        cdef int64_t i, state, count = 0, size = len(sources), n = model.n_states
+        cdef const int64_t* starts = longs(sources, size)
+        order, costs = empty(n, cnp.NPY_INT64), empty(n, cnp.NPY_FLOAT64)
+        memory = empty((size + self.first[n] + 1) * sizeof(Mark), cnp.NPY_UINT8)
+        costs.fill(INFINITY)
+        cdef int64_t* out = longs(order, n)
+        cdef double* least = doubles(costs, n)
+        cdef Mark* heap = <Mark*>cnp.PyArray_DATA(memory)
+        cdef Mark top
+        cdef double distance
+        with nogil:
+            for i in range(size):
+                heap[i], least[starts[i]] = Mark(0, starts[i]), 0
+            while size > 0 and not self.watch.interrupted(100, -1):
+                size -= 1
+                top = take_nearest(heap, size)
+                if top.distance > least[top.state]:
+                    continue
+                out[count] = top.state
+                count += 1
+                for i in range(self.first[top.state], self.first[top.state + 1]):
+                    state = self.owners[self.pairs[i]]
+                    distance = top.distance - min(model.rewards[self.pairs[i]], 0.0)
+                    if distance < least[state]:
+                        least[state] = distance
+                        prefetch(self.pairs + self.first[state])
+                        settle_mark(heap, size, Mark(distance, state))
+                        size += 1
+        self.watch.tick(-1)
+        return order[:count]
 
     def prune(self, moving not None, spared):
         """Clear from `moving` each pair that can lead to a state which has none left in it.

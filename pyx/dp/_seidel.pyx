@@ -12,9 +12,9 @@ from libc.math cimport fabs
 from libc.stdint cimport int32_t, int64_t
 
 from rlcore._common._arrays cimport doubles, empty, ints, longs, zeros
-from rlcore._common._platform cimport flat_int, prefetch, wide_int
+from rlcore._common._platform cimport flat_int, flat_void, prefetch, wide_int
 from rlcore._common._runtime cimport Watch
-from rlcore.dp._backup cimport DENSE, LONG, SHORT, Backup, Form, backup, form_of
+from rlcore.dp._backup cimport DENSE, LONG, SHORT, Backup, Form, backup, expectation, form_of
 from rlcore.model._rows cimport Model, Rows, column_of
 
 cnp.import_array()
@@ -26,12 +26,20 @@ cdef enum:
 cdef double NOISE = 2.0 ** -50
 
 
+cdef struct Held:
+    # A state's present row. Repeating it while it stays in place multiplies a step by `scale`.
+    int64_t start
+    int32_t length, state
+    double reward, scale
+
+
 cdef struct Route:
     Backup task
     double* values
     int64_t* policy
     const int64_t* order
     int32_t* ranks
+    Held* held
     int64_t size
     double bonus, goal
 
@@ -50,6 +58,19 @@ cdef inline void fetch_ahead(const Route* route, int64_t i) noexcept nogil:
         prefetch(model.probabilities + at + 8)
         if model.columns != NULL:
             prefetch(model.columns + at)
+
+
+cdef inline flat_void hold(const Route* route, int64_t i) noexcept nogil:
+    cdef const Model* model = &route.task.model
+    cdef int64_t entry, state = route.order[i], pair = route.policy[state]
+    cdef int64_t start = model.first_entry[pair], stop = model.first_entry[pair + 1]
+    cdef double staying = 0
+    for entry in range(start, stop):
+        if column_of(model, pair, entry) == state:
+            staying += route.task.discount * model.probabilities[entry]
+    route.held[i] = Held(start, stop - start, state, model.rewards[pair] + route.bonus, 1)
+    if 0 < staying < 1 - 1e-9:
+        route.held[i].scale = 1 / (1 - staying)
 
 
 cdef int64_t guess(const Route* route, int64_t start, int64_t stop, bint by_steps) noexcept nogil:
@@ -85,42 +106,55 @@ cdef int64_t guess(const Route* route, int64_t start, int64_t stop, bint by_step
                     best, winner = total, pair
         route.values[state] = best
         route.policy[state] = winner if winner >= 0 else model.first_pair[state]
+        if route.held != NULL:
+            hold(route, i)
         distance += i - nearest if nearest >= 0 else 0
     return distance // max(stop - start, 1)
 
 
 cdef inline flat_int relax_as(
-    const Route* route, int64_t start, int64_t stop, Form form
+    const Route* route, int64_t start, int64_t stop, bint greedy, Form form
 ) noexcept nogil:
     cdef Backup task = route.task
-    cdef const Model* model = &task.model
-    cdef int64_t i, state, choice, entry, unsettled = stop
-    cdef double residual, staying
+    cdef double* values = route.values
+    cdef const Held* row
+    cdef int64_t i, state, before, unsettled = stop
+    cdef double residual
+    if not greedy:
+        for i in range(start, stop):
+            row = route.held + i
+            residual = (row.reward - values[row.state]) + task.discount * expectation(
+                task.model.probabilities,
+                task.model.columns,
+                row.start,
+                row.start + row.length,
+                values,
+                form,
+            )
+            values[row.state] += row.scale * residual
+        return start
     for i in range(start, stop):
         fetch_ahead(route, i)
         state = route.order[i]
+        before = route.policy[state]
         residual = backup(&task, state, route.policy + state, form, False)
-        residual, choice = residual + route.bonus - route.values[state], route.policy[state]
-        if unsettled == stop and fabs(residual) > route.goal + NOISE * fabs(route.values[state]):
+        residual += route.bonus - values[state]
+        if unsettled == stop and fabs(residual) > route.goal + NOISE * fabs(values[state]):
             unsettled = i
-        staying = 0
-        for entry in range(model.first_entry[choice], model.first_entry[choice + 1]):
-            if column_of(model, choice, entry) == state:
-                staying += task.discount * model.probabilities[entry]
-        if 0 < staying < 1 - 1e-9:
-            residual /= 1 - staying
-        route.values[state] += residual
+        if route.policy[state] != before or route.held[i].length == 0:
+            hold(route, i)
+        values[state] += route.held[i].scale * residual
     return unsettled
 
 
-cdef wide_int relax(const Route* route, int64_t start, int64_t stop) noexcept nogil:
-    """One pass, with loops solved out. Returns where the first residual above the goal was."""
+cdef wide_int relax(const Route* route, int64_t start, int64_t stop, bint greedy) noexcept nogil:
+    """One pass, with loops solved out. Returns the first state not known to be within the goal."""
     cdef Form form = form_of(&route.task.model)
     if form == DENSE:
-        return relax_as(route, start, stop, DENSE)
+        return relax_as(route, start, stop, greedy, DENSE)
     if form == LONG:
-        return relax_as(route, start, stop, LONG)
-    return relax_as(route, start, stop, SHORT)
+        return relax_as(route, start, stop, greedy, LONG)
+    return relax_as(route, start, stop, greedy, SHORT)
 
 
 @cython.final
@@ -132,7 +166,6 @@ cdef class Seidel:
     cdef object kept
     cdef int64_t cost
     cdef readonly object policy
-    cdef readonly int64_t visits
 
     def __cinit__(self, Rows rows not None, double discount, order not None, Watch watch not None):
         cdef int64_t i, n = rows.model.n_states
@@ -168,23 +201,29 @@ cdef class Seidel:
         cdef Route* route = &self.route
         route.task.values = route.values = doubles(values, route.task.model.n_states)
         route.bonus, route.goal = bonus, goal
-        memory = zeros(limit, cnp.NPY_INT64)
+        memory, rows = zeros(limit, cnp.NPY_INT64), zeros(route.size * sizeof(Held), cnp.NPY_UINT8)
+        route.held = <Held*>cnp.PyArray_DATA(rows)
         cdef int64_t* fronts = longs(memory, limit)
         cdef int64_t size = route.size, tail = 0, front, ahead = 0 if fresh else size
-        cdef int64_t start, stop, unsettled, count = 0, passes = limit, stride = LEAST_STRIDE
+        cdef int64_t start, stop, settled, unsettled
+        cdef int64_t count = 0, passes = limit, stride = LEAST_STRIDE
         with nogil:
             while tail < size and not self.watch.stopped:
                 front, ahead = ahead, min(ahead + stride, size)
                 stride = max(2 * guess(route, front, ahead, False), <int64_t>LEAST_STRIDE)
-                start, self.visits = tail, self.visits + front - tail
+                start = settled = tail
                 while start < front and not self.watch.interrupted(self.cost, -1):
                     stop = min(start + CHUNK, front)
-                    unsettled = relax(route, start, stop)
-                    tail, start = unsettled if tail == start else tail, stop
+                    # In a long round, every other pass only follows the policy.
+                    unsettled = relax(route, start, stop, passes < 4 or count % 2 == 0)
+                    settled, start = unsettled if settled == start else settled, stop
+                # A state is left behind only once its later neighbours have settled too.
+                tail = size if settled == size else max(tail, settled - 2 * stride)
                 fronts[count % limit] = front
                 count += 1
                 if tail < fronts[count % limit]:
                     # These states will need other means, so those after them cannot be exact.
                     passes = min(limit, 6)
                 tail = max(tail, fronts[(count - passes + limit) % limit])
+        route.held = NULL
         self.watch.tick(-1)

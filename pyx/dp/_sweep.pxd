@@ -29,10 +29,11 @@ cdef struct Pass:
 cdef class Sweep:
     cdef Pass work
     cdef Watch watch
+    cdef Chain own_chain
     cdef int threads
-    cdef object bounds, twins, distinct, shared
+    cdef bint prepared, bounded
+    cdef object bounds, twins, distinct, shared, widths
     cdef readonly Rows rows
-    cdef readonly Chain chain
     cdef readonly object policy
     cdef readonly bint can_stop
     cdef readonly int64_t count, changed

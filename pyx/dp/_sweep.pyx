@@ -5,10 +5,10 @@ cimport numpy as cnp
 from cython.parallel cimport prange
 from libc.float cimport DBL_EPSILON, DBL_MIN
 from libc.math cimport INFINITY, fabs, sqrt
-from libc.stdint cimport int32_t, int64_t
+from libc.stdint cimport int32_t, int64_t, uint8_t
 from libc.string cimport memcpy, memset
 
-from rlcore._common._arrays cimport doubles, empty, ints, longs
+from rlcore._common._arrays cimport data_of, doubles, empty, ints, longs
 from rlcore._common._platform cimport flat_void, prefetch, thread_number, wide_void
 from rlcore._common._runtime cimport Watch, dismiss, muster, thread_count
 from rlcore.dp._backup cimport (
@@ -27,7 +27,7 @@ from rlcore.dp._backup cimport (
 from rlcore.dp._chain cimport Chain
 from rlcore.model._rows cimport Model, Rows, action_of
 
-from rlcore.dp._twins import find_twins
+from rlcore.dp._twins import alike_widths, find_twins
 
 cnp.import_array()
 
@@ -201,12 +201,9 @@ cdef class Sweep:
     counts the states where that moved. The new values less the old lie between `low` and
     `high`, and no value, old or new, is larger in size than `largest`. No new value, and no
     such difference, is further than `rounding` from the exact one.
-
-    With `repeated`, it prepares for many sweeps: it multiplies equal rows once if most rows
-    have an equal, and otherwise keeps a bound on each pair, to skip those that cannot win.
     """
 
-    def __cinit__(self, Rows rows not None, double discount, Watch watch not None, bint repeated):
+    def __cinit__(self, Rows rows not None, double discount, Watch watch not None):
         cdef const Model* model = &rows.model
         self.rows, self.watch = rows, watch
         self.work.task.model, self.work.task.discount = rows.model, discount
@@ -219,15 +216,32 @@ cdef class Sweep:
             first = model.first_pair[state]
             self.work.policy[state] = first if first < model.first_pair[state + 1] else -1
             self.can_stop |= self.work.policy[state] < 0
-        if repeated:
-            self.chain = Chain(rows, discount, watch)
-        if not repeated or model.n_pairs <= model.n_states or model.n_entries < 1000:
+
+    @property
+    def chain(self):
+        """The matrix of a policy. Sweeps make it follow their own."""
+        if self.own_chain is None:
+            self.own_chain = Chain(self.rows, self.work.task.discount, self.watch)
+        return self.own_chain
+
+    def prepare(self):
+        """Get ready for many sweeps.
+
+        If most rows have an equal, each is then multiplied once. Otherwise there is a bound on
+        each pair, to skip those that cannot win, unless rows are too short for that to pay.
+        """
+        cdef const Model* model = &self.rows.model
+        if self.prepared or model.n_pairs <= model.n_states or model.n_entries < 1000:
             return
+        self.prepared, self.own_chain = True, self.chain
         if not self.share() and (self.work.form != SHORT or model.n_pairs >= 8 * model.n_states):
             # The values of the last sweep follow the bounds.
             self.bounds = empty(model.n_pairs + model.n_states, cnp.NPY_FLOAT64)
             self.work.task.bounds = doubles(self.bounds, model.n_pairs + model.n_states)
             memset(self.work.task.bounds + model.n_pairs, 0, model.n_states * sizeof(double))
+        elif self.work.form == SHORT:
+            self.widths = alike_widths(self.rows)
+            self.work.task.widths = <uint8_t*>data_of(self.widths, cnp.NPY_UINT8, model.n_states)
 
     cdef int share(self) except -1:
         found = find_twins(self.rows, self.watch)
@@ -274,15 +288,16 @@ cdef class Sweep:
         while work.flat and i < n:
             work.flat, i = values[i] == 0, i + 1
         if work.task.bounds != NULL and not work.flat:
-            if self.count == 0:
+            if not self.bounded:
                 memcpy(work.task.bounds, model.rewards, model.n_pairs * sizeof(double))
             self.raise_bounds(values)
+        self.bounded = work.task.bounds != NULL
         if work.form == SHARED and not work.flat:
             self.multiply_shared()
         if work.form == LONG and work.task.bounds != NULL and not work.flat:
             # Packed rows are quicker to read, and evaluating the policy needs them anyway.
-            self.chain.turn_to(work.policy)
-            self.chain.multiply(values, backed, NULL)
+            self.own_chain.turn_to(work.policy)
+            self.own_chain.multiply(values, backed, NULL)
             work.task.held = backed
         cdef double started
         cdef int threads = muster(self.threads, &started)

@@ -1,4 +1,4 @@
-"""Finding rows that are equal.
+"""Finding rows that are equal, or that share their columns.
 
 Where an action sets the next period's stock, savings or fleet, what follows depends only on
 that choice, and a model with millions of pairs has a few thousand distinct rows.
@@ -6,7 +6,7 @@ that choice, and a model with millions of pairs has a few thousand distinct rows
 
 cimport numpy as cnp
 from cython.parallel cimport prange
-from libc.stdint cimport int32_t, int64_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
 from libc.string cimport memcpy
 
 from rlcore._common._arrays cimport empty, ints, longs, zeros
@@ -136,7 +136,8 @@ def find_twins(Rows rows not None, Watch watch not None):
     if n < 3 * model.n_states or n < 64:
         return None
     cdef int64_t estimate = distinct_estimate(model)
-    if estimate > most:
+    # Short rows repay looking them up only if they repeat very often.
+    if estimate > most or 100 * estimate > model.n_entries > 10**5:
         return None
     cdef int threads = thread_count(model.n_entries, 100_000)
     cdef Tables tables = Tables(threads, min(most, 16 * estimate + model.n_states))
@@ -165,3 +166,25 @@ def find_twins(Rows rows not None, Watch watch not None):
         for pair in range(n * part // threads, n * (part + 1) // threads):
             twins[pair] = table.pairs[twins[pair]]
     return result, tables.pairs[:tables.each.size].copy()
+
+
+def alike_widths(Rows rows not None):
+    """The `widths` of `Backup`, or None if the first thousand states show too few."""
+    cdef const Model* model = &rows.model
+    result = empty(model.n_states, cnp.NPY_UINT8)
+    cdef uint8_t* widths = <uint8_t*>cnp.PyArray_DATA(result)
+    cdef int64_t state, first, pair, entry, start, width, differs, found = 0
+    for state in range(model.n_states):
+        first, widths[state] = model.first_pair[state], 0
+        if first + 1 < model.first_pair[state + 1]:
+            start = model.first_entry[first]
+            width = model.first_entry[first + 1] - start
+            differs = not 2 <= width <= 4
+            for pair in range(first + 1, model.first_pair[state + 1]):
+                differs |= model.first_entry[pair + 1] - model.first_entry[pair] != width
+            for entry in range(start + width, start if differs else model.first_entry[pair + 1]):
+                differs |= model.columns[entry] ^ model.columns[entry - width]
+            widths[state], found = 0 if differs else width, found + (not differs)
+        if state == 1000 and found < 500:
+            return None
+    return result

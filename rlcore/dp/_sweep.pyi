@@ -8,7 +8,6 @@ from rlcore.model._rows import Rows
 
 class Sweep:
     rows: Rows
-    chain: Chain
     policy: Integers
     can_stop: bool
     count: int
@@ -17,7 +16,10 @@ class Sweep:
     high: float
     largest: float
     rounding: float
-    def __init__(self, rows: Rows, discount: float, watch: Watch, repeated: bool) -> None: ...
+    def __init__(self, rows: Rows, discount: float, watch: Watch) -> None: ...
+    @property
+    def chain(self) -> Chain: ...
+    def prepare(self) -> None: ...
     def apply(self, values: Floats, minimize: bool) -> Floats: ...
     def induct(self, values: Floats, actions: NDArray[np.int32], minimize: bool) -> float: ...
 

@@ -56,7 +56,10 @@ def solve_finite(
     actions = np.empty((horizon, rows.n_states), np.int32)
     values[-1] = 0 if final_values is None else stored_values(mdp, "final_values", final_values)
     with Watch("solve_finite", horizon, progress, "stage") as watch:
-        error = Sweep(rows, discount, watch, horizon > 2).induct(values, actions, mdp.minimize)
+        sweep = Sweep(rows, discount, watch)
+        if horizon > 2:
+            sweep.prepare()
+        error = sweep.induct(values, actions, mdp.minimize)
     if not math.isfinite(error):
         raise ConvergenceError(OVERFLOW)
     visible = np.s_[:, : mdp.n_states]

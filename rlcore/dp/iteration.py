@@ -53,7 +53,7 @@ class Iteration:
         fuzz: float = 0.0,
     ) -> None:
         self.rows, self.discount, self.job = rows, discount, job
-        self.sweep = Sweep(rows, discount, job.watch, True)
+        self.sweep = Sweep(rows, discount, job.watch)
         if blocks is None and not self.sweep.can_stop:
             blocks = np.array((0, rows.n_states))
         self.estimate = Estimate(self.sweep, blocks, fuzz)
@@ -66,6 +66,8 @@ class Iteration:
         self.sound_policy: Integers | None = None
         if start is not None:
             self.estimate.start_from(np.where(self.sweep.policy < 0, 0.0, start))
+        if not (job.method == "auto" and self.rule.direction):
+            self.sweep.prepare()
         self._improve()
 
     @cached_property
@@ -124,36 +126,40 @@ class Iteration:
         self.sound_policy = self.sweep.policy.copy()
         return moved
 
-    def evaluate(self, goal: float, aim: float | None = None) -> None:
+    def evaluate(self, goal: float, aim: float | None = None, rough: bool = False) -> None:
         """Step to the greedy policy's own values, to a residual of ``goal``.
 
         With ``aim`` the step is tentative: it may go on as far as that, and it checks that the
-        policy is sound only if it comes to need factors.
+        policy is sound only if it comes to need factors. For ``rough``, see `PolicySolver`.
         """
         solver, source = self.solver, self.estimate.residual
+        self.sweep.prepare()
         if aim is None:
             source = self._sound_residual()
         solver.chain.follow(self.sweep.policy)
-        found = solver.series(source, goal)
+        found = solver.series(source, goal, rough)
         if found is None and aim is not None and goal > aim:
             # BiCGSTAB spreads its error over all states, where it must not drown what they know.
-            typical = np.abs(source - np.median(source[:: 1 + len(source) // 32])).mean()
-            goal = max(min(goal, 0.3 * typical), aim)
+            sample = np.sort(source[:: 1 + len(source) // 32])
+            typical = np.abs(source - sample[len(sample) // 2]).sum() / len(source)
+            goal = max(
+                min(goal, 0.03 * self.size, (0.3 if self.rule.has_slid else 3.0) * typical), aim
+            )
         if (found := found or solver.iterate(source, goal)) is None:
             found = solver.eliminate(source if aim is None else self._sound_residual(), goal)
         step, self.evaluated = found
         self.estimate.move(step)
 
-    def slide(self, aim: float, limit: int) -> None:
-        """Step by a round of Gauss-Seidel, outward from the best states."""
-        estimate, seidel = self.estimate, self._seidel()
+    def slide(self, aim: float, limit: int, order: Integers | None = None) -> None:
+        """Step by a round of Gauss-Seidel, in this order or else outward from the best states."""
+        estimate, seidel, fresh = self.estimate, self._seidel(order), self.fresh and order is None
         values, bonus = estimate.values.copy(), estimate.bonus
-        if self.fresh:
+        if fresh:
             values = seidel.guess(False, bonus)
-        elif estimate.blocks is not None:
+        elif estimate.blocks is not None and not self.fresh:
             # Take the level at which these values are too low everywhere.
             bonus -= estimate.levels[0] + estimate.low
-        seidel.slide(values, bonus, aim, limit, self.fresh)
+        seidel.slide(values, bonus, aim, limit, fresh)
         self._adopt(values)
 
     def head_for_best(self) -> None:
@@ -218,10 +224,11 @@ class Iteration:
         residual[moved] = worth - estimate.values[moved] + estimate.bonus - level
         return residual
 
-    def _seidel(self) -> Seidel:
+    def _seidel(self, order: Integers | None = None) -> Seidel:
         watch = self.job.watch
-        order = outward_order(self.rows, self.estimate.shifted(0.0), self.predecessors, watch)
-        return Seidel(self.rows, self.discount, order, watch)
+        if order is None:
+            order = outward_order(self.rows, self.estimate.shifted(0.0), self.predecessors, watch)
+        return Seidel(self.rows, self.discount, order[self.sweep.policy[order] >= 0], watch)
 
     def _adopt(self, values: Floats) -> None:
         """Take these values, unless a guess overflowed."""

@@ -106,7 +106,7 @@ class Job:
     def typical_reward(self, mdp: MDP) -> float:
         """The median size of the states' best rewards, or failing that, of all rewards."""
         rows = mdp._rows
-        best = Sweep(rows, 0.0, self.watch, False).apply(np.zeros(0), False)
+        best = Sweep(rows, 0.0, self.watch).apply(np.zeros(0), False)
         return median_size(best) or median_size(rows.rewards)
 
     def pursue(

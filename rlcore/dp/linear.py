@@ -22,10 +22,9 @@ Labels = NDArray[np.int32]
 # A solution, and the size of its residual.
 Found = tuple[Floats, float]
 
-SERIES_PACE = 25
-# With rows this long, BiCGSTAB's other work is small beside a product, and it takes over sooner.
-LONG_ROW, LONG_SERIES_PACE = 8, 6
-PLAIN_PACE, STALE_PACE, FACTORED_PACE, LAST_PACE = 25, 8, 20, 1000
+# The paces for short rows and for long ones, beside which BiCGSTAB's other work is small.
+SERIES_PACE, PLAIN_PACE, LONG_ROW = (25, 8), (25, 50), 8
+STALE_PACE, FACTORED_PACE, LAST_PACE = 8, 20, 1000
 SERIES, PLAIN, FACTORED = -2, -1, 0
 # The fill that each rung with factors leaves out, as a share of its row.
 DROPS = (0.03, 1e-3, 1e-4, 1e-6, 0.0)
@@ -56,8 +55,8 @@ class PolicySolver:
         self.chain, self.blocks, self.watch = chain, blocks, watch
         self.anchors: Integers | None = None
         self.rung, self.pace = SERIES, FACTORED_PACE
-        # Set where the chain is known to be long and narrow, so that full factors stay small.
-        self.narrow = False
+        # The rung that follows the series. Along long paths, only factors get anywhere.
+        self.second = PLAIN
         self._classes: tuple[Labels, Flags] | None = None
         self._factors: Factors | None = None
         # The chain's count of changes when those two were made.
@@ -70,30 +69,31 @@ class PolicySolver:
             self._classes, self._classified = classify(self.chain), self.chain.changes
         return self._classes
 
-    def series(self, source: Floats, goal: float) -> Found | None:
-        """A solution within ``goal`` by the power series, unless that has fallen behind."""
+    def series(self, source: Floats, goal: float, rough: bool) -> Found | None:
+        """A solution within ``goal`` by the power series, unless that has fallen behind.
+
+        If ``rough``, whatever it reached will do.
+        """
         chain = self.chain
         if self.rung == SERIES:
-            pace = SERIES_PACE if chain.n_entries < LONG_ROW * chain.n else LONG_SERIES_PACE
+            pace = SERIES_PACE[chain.n_entries >= LONG_ROW * chain.n]
             found = chain.series(source, goal, -1, pace, self.blocks is not None)
-            if found[1] <= goal:
+            if rough or found[1] <= goal:
                 return found
-            self.rung = PLAIN
+            self.rung = self.second
         return None
 
     def iterate(self, source: Floats, goal: float, transposed: bool = False) -> Found | None:
         """Likewise by plain BiCGSTAB. Like the series, it does no harm on a singular matrix."""
         chain = self.chain
-        if self.rung <= PLAIN and chain.n > FEW_STATES and not self.narrow:
+        if self.rung <= PLAIN and chain.n > FEW_STATES:
             self.rung, anchors = PLAIN, None if self.blocks is None else self.blocks[:-1]
             found = System(chain, None, self.blocks, anchors, transposed).solve(
-                source, goal, PLAIN_PACE
+                source, goal, PLAIN_PACE[chain.n_entries >= LONG_ROW * chain.n]
             )
             if found[1] <= goal:
                 return found
-        self.rung = (
-            max(self.rung, FACTORED + self.narrow) if chain.n > FEW_STATES else len(DROPS) - 1
-        )
+        self.rung = max(self.rung, FACTORED) if chain.n > FEW_STATES else len(DROPS) - 1
         return None
 
     def eliminate(self, source: Floats, goal: float, transposed: bool = False) -> Found:
@@ -156,9 +156,9 @@ class PolicySolver:
         changed = self.chain.changes - self._factorised
         if self._factors is not None and changed <= (0 if self.exact else STALE * self.chain.n):
             return changed > 0
-        if self._factors is not None and self.rung > FACTORED and changed > STALE * self.chain.n:
-            # Costly factors were for another policy, and this one may do with less.
-            self.rung -= self._factors.n_entries > 10 * self.chain.n_entries + 10**5
+        if self._factors is not None and self.rung > FACTORED and changed > 0.3 * self.chain.n:
+            # Costly factors were for a very different policy, and this one may do with less.
+            self.rung -= self._factors.n_entries > 3 * self.chain.n_entries + 10**4
         self._factors = None
         while self._factors is None:
             try:

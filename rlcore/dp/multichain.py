@@ -119,7 +119,7 @@ class Multichain:
         rows, watch = self.rows, self.job.watch
         if not keep.all():
             rows = restrict(rows, keep, watch)[0]
-        estimate = Estimate(Sweep(rows, 1.0, watch, False), None, 0.0)
+        estimate = Estimate(Sweep(rows, 1.0, watch), None, 0.0)
         estimate.start_from(bias)
         estimate.sharpen()
         estimate.improve()

@@ -39,7 +39,7 @@ def bellman(mdp: MDP, values: Any, discount: float) -> tuple[Floats, Integers]:
     check_model(mdp)
     discount, n_states = checks.real("discount", discount, 0.0, 1.0), mdp.n_states
     with Watch("bellman", None, False) as watch:
-        sweep = Sweep(mdp._rows, discount, watch, False)
+        sweep = Sweep(mdp._rows, discount, watch)
         backed = sweep.apply(mdp._state_vector("values", values), mdp.minimize)
     return backed[:n_states], actions_of(mdp._rows, sweep.policy, n_states)
 
@@ -71,4 +71,9 @@ def evaluate(mdp: MDP, policy: Any, discount: float, *, progress: bool = True) -
     [0.0, 1.0, 2.0]
     """
     check_model(mdp)
+    if isinstance(discount, str):
+        raise TypeError(
+            f"discount must be a number, not {discount!r}; for the long-run average, use "
+            "solve_average(mdp.under(policy))"
+        )
     return solve_discounted(mdp.under(policy), check_discount(discount), progress=progress).values

@@ -217,6 +217,8 @@ class AverageSolution(StationarySolution, tag="dp.AverageSolution"):
     ) -> Self:
         self = cls._begin(mdp, pairs, bound, job)
         self.gains = _for_user(mdp, gains)
+        swept = self.method in ("value_iteration", "relative_value_iteration")
+        self.method = "relative_value_iteration" if swept else "policy_iteration"
         bias = mdp._contents.signed(bias - bias[0] if self._has_one_gain() else bias)
         self.bias, self._ended = bias[: mdp.n_states], bias.item(-1)
         return self

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from rlcore._common._runtime import Watch
 from rlcore._common.checks import Flags, Floats, Integers
 from rlcore.dp._graph import Predecessors, leaving_pairs, states_with, strong_components
+from rlcore.dp._probes import is_two_way
 from rlcore.dp._regroup import regroup
 from rlcore.dp._seidel import Seidel
 from rlcore.dp.linear import Labels
@@ -118,12 +119,18 @@ def steer(rows: Rows, order: Integers, watch: Watch) -> Integers:
 
 
 def outward_order(rows: Rows, values: Floats, predecessors: Predecessors, watch: Watch) -> Integers:
-    """The live states, downstream components first, and in each, nearest to the best states."""
-    terminal = terminal_states(rows)
-    order, ways = predecessors.search(np.flatnonzero(values == values.max()))
+    """The states, downstream components first, and in each, nearest to the best states."""
+    order, sample = np.flatnonzero(values == values.max()), rows.rewards[:: 1 + rows.n_pairs // 50]
+    # Where steps have different costs, the cheapest way need not be the one with fewest steps.
+    if sample.max() <= 0 and len(set(sample.tolist())) > 2:
+        order = predecessors.nearest_first(order)
     if len(order) < rows.n_states:
-        order, ways = predecessors.search(np.append(order, np.flatnonzero(terminal & (ways < -1))))
+        order, ways = predecessors.search(order)
+    if len(order) < rows.n_states:
+        ends = np.flatnonzero(terminal_states(rows) & (ways < -1))
+        order, ways = predecessors.search(np.append(order, ends))
         order = np.append(order, np.flatnonzero(ways < -1))
-    order = order[~terminal[order]]
+    if is_two_way(rows):
+        return order
     _, labels = strong_components(rows, None, watch)
     return order[np.argsort(labels[order], kind="stable")]
