@@ -25,7 +25,7 @@ cdef class Factors:
     cdef object kept
     cdef readonly bint exact
     cdef readonly int64_t n_entries
-    cdef readonly double longest_time
+    cdef readonly double loss, longest_time
 
     cdef int eliminate(self, double drop, double lump, double loss, int64_t limit) except -1
     cdef void substitute(self, const double* b, double* x) noexcept nogil

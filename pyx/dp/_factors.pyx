@@ -104,7 +104,8 @@ cdef class Factors:
     With `blocks`, closed ranges of states as in `Estimate`, each has an anchor that its states
     can reach, and the matrix gains `discount` in the anchor's column throughout the block. That
     changes the solution only by a constant, and keeps it well defined at a discount of 1.
-    The solution loses as many digits as there are in `longest_time`, the steps to an anchor.
+    The solution loses as many digits as there are in `longest_time`, the steps to an anchor
+    or to the end.
     """
 
     def __cinit__(
@@ -119,7 +120,7 @@ cdef class Factors:
         int64_t limit,
     ):
         cdef int64_t state, n = chain.n, size = len(order)
-        self.chain, self.n, self.size = chain, n, size
+        self.chain, self.n, self.size, self.loss = chain, n, size, loss
         offsets, numbers = zeros(2 * size + 2, cnp.NPY_INT64), empty(3 * n, cnp.NPY_FLOAT64)
         self.kept = (order, blocks, anchors, offsets, numbers)
         self.order = longs(order, size)
@@ -130,10 +131,11 @@ cdef class Factors:
         chain.pack()
         self.eliminate(drop, lump, loss, limit)
         self.n_entries = self.lower.first[size] + self.upper.first[size]
-        if blocks is not None and not chain.watch.stopped:
+        if blocks is not None:
             self.n_blocks = len(anchors)
             self.edges = longs(blocks, self.n_blocks + 1)
             self.anchors = longs(anchors, self.n_blocks)
+        if blocks is not None or chain.discount == 1:
             for state in range(n):
                 self.times[state] = 1
             self.substitute(self.times, self.times)

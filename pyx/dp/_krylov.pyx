@@ -60,7 +60,7 @@ cdef wide_void combine(
 
 @cython.final
 cdef class System:
-    """I - discount * P, or its transpose, with the anchors' columns that `Factors` describes."""
+    """I - discount * P, or its transpose, with the anchors and the loss that `Factors` describes."""
 
     cdef Chain chain
     cdef Factors factors
@@ -90,6 +90,7 @@ cdef class System:
 
     cdef void multiply(self, const double* x, double* y) noexcept nogil:
         cdef int64_t block, state, n = self.chain.n
+        cdef double lift, diagonal = 1 if self.factors is None else 1 + self.factors.loss
         if self.transposed:
             self.chain.multiply_transposed(x, y)
             # What flows into a terminal state is not part of the system.
@@ -98,10 +99,11 @@ cdef class System:
         else:
             self.chain.multiply(x, y, NULL)
         if self.n_blocks == 0:
-            combine(y, -1, x, 1, 0, n)
+            combine(y, -1, x, diagonal, 0, n)
         for block in range(self.n_blocks):
             state, n = self.edges[block], self.edges[block + 1] - self.edges[block]
-            combine(y + state, -1, x + state, 1, self.chain.discount * x[self.anchors[block]], n)
+            lift = self.chain.discount * x[self.anchors[block]]
+            combine(y + state, -1, x + state, diagonal, lift, n)
 
     def substitute(self, source not None):
         """The factors' own solution, and whether it is finite."""

@@ -6,6 +6,7 @@ class TooMuchFill(Exception): ...
 class Factors:
     exact: bool
     n_entries: int
+    loss: float
     longest_time: float
     def __init__(
         self,

@@ -18,7 +18,7 @@ from rlcore.dp._graph import Predecessors
 from rlcore.dp._seidel import Seidel
 from rlcore.dp._sweep import Sweep, pair_values
 from rlcore.dp.job import OVERFLOW, Job
-from rlcore.dp.linear import PolicySolver
+from rlcore.dp.linear import FEW_STATES, PolicySolver
 from rlcore.dp.repair import repair
 from rlcore.dp.rule import Rule
 from rlcore.dp.stall import Stall
@@ -94,7 +94,8 @@ class Iteration:
             # A precise residual leaves out each state's own rounding, so it can fall below theirs.
             enough = goal if estimate.precise and rounding >= goal else goal - rounding
             stuck = size <= (enough if estimate.precise else rounding)
-            stuck = stuck or stall.check(size, estimate)
+            if not stuck and (stuck := stall.check(size, estimate)) and self.solver.stop_damping():
+                stuck, stall = False, Stall(job)
             ended = stuck and (estimate.precise or not sharpen)
             if ended or job.spent or self.sweep.largest > self.ceiling:
                 return False
@@ -208,7 +209,9 @@ class Iteration:
         chain = self.sweep.chain
         if job.lam < 1:
             chain = Chain(self.rows, self.discount * job.lam, job.watch)
-        return PolicySolver(chain, self.estimate.blocks, job.watch)
+        solver = PolicySolver(chain, self.estimate.blocks, job.watch)
+        solver.damped = self.rows.n_states > FEW_STATES
+        return solver
 
     def _sound_residual(self) -> Floats:
         """Make the policy sound, and return its residual, which may no longer be the greedy one."""

@@ -35,6 +35,8 @@ STALE = 0.02
 FEW_STATES = 64
 # If some state is this many steps from its anchor, the anchor moves to where the chain dwells.
 LONG_TIME = 1e7
+# A policy that takes this many steps is most often a poor one, met on the way to a better.
+ENDLESS_TIME = 1e10
 
 
 def best_of_each(groups: Labels | Integers, scores: Floats) -> Integers:
@@ -57,6 +59,8 @@ class PolicySolver:
         self.rung, self.pace = SERIES, FACTORED_PACE
         # The rung that follows the series. Along long paths, only factors get anywhere.
         self.second = PLAIN
+        # Whether to discount such a policy slightly, since its own values could overflow.
+        self.damped = False
         self._classes: tuple[Labels, Flags] | None = None
         self._factors: Factors | None = None
         # The chain's count of changes when those two were made.
@@ -122,6 +126,13 @@ class PolicySolver:
         """Whether the last solve was by complete factors."""
         return self._factors is not None and self._factors.exact
 
+    def stop_damping(self) -> bool:
+        """If the last solve was damped, solve exactly from now on, and say so."""
+        if self._factors is None or self._factors.loss == 0:
+            return False
+        self.damped, self._factors = False, None
+        return True
+
     def try_harder(self) -> bool:
         """Climb a rung if its factors cost about as much as a failed solve; else allow more."""
         if self.exact or self.rung < FACTORED:
@@ -180,7 +191,10 @@ class PolicySolver:
         if anchors is not None and factors.longest_time > self._long_time:
             anchors = self.busiest(None, limit)[: len(anchors)]
             factors = self._factors_for(anchors, 0.0, limit)
-            self._long_time = max(LONG_TIME, 100 * min(factors.longest_time, 1e12))
+            if not (self.damped and factors.longest_time > ENDLESS_TIME):
+                self._long_time = max(LONG_TIME, 100 * min(factors.longest_time, 1e12))
+        if self.damped and factors.longest_time > ENDLESS_TIME:
+            factors = self._factors_for(anchors, 10 / ENDLESS_TIME, limit)
         self.anchors, self._factors, self._factorised = anchors, factors, self.chain.changes
 
     def _factors_for(self, anchors: Integers | None, loss: float, limit: int) -> Factors:

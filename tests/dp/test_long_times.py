@@ -45,3 +45,36 @@ def test_a_huge_state_leaves_the_others_exact(model, penalty):
     solution = dp.solve_discounted(MDP(matrix, rewards=rewards, layout="state_action"), 0.95)
     assert solution.policy[:-1].tolist() == policy.tolist()
     assert solution.values[:-1] == pytest.approx(expected, rel=1e-7)
+
+
+@pytest.mark.parametrize("n", [6000, 20_000])
+def test_a_queue_whose_first_greedy_policy_is_unstable(n):
+    """Far from the origin the queue is as good as never full, so a short one has the same gain."""
+
+    def queue(length):
+        state, ups = np.arange(length), (0.55, 0.3, 0.63)
+        moves = [sp.diags([1 - up, up], [-1, 1], (length, length), "lil") for up in ups]
+        for matrix, up in zip(moves, ups, strict=True):
+            matrix[0, 0], matrix[-1, -1] = 1 - up, up
+        return MDP(moves, costs=state[:, None] + [0, 30, 60])
+
+    arrays = reference.arrays(queue(200))
+    values, _ = reference.value_iteration(arrays, 0.9999, 1e-3)
+    policy = reference.sweep(arrays, values, 0.9999)[1]
+    shares = reference.occupancy(arrays, policy, 1 - 1e-10, np.eye(200)[0])
+    expected = -shares @ reference.chain(arrays, policy)[1]
+    assert dp.solve_average(queue(n)).gain == pytest.approx(expected, rel=1e-4)
+
+
+@pytest.mark.parametrize("backward", [False, True])
+@pytest.mark.parametrize("discount", [0.9, 1.0])
+def test_a_model_with_time_in_its_state_takes_one_pass(discount, backward):
+    stage, steps = reference.arrays(problems.garnet(30, 3, 4, rng=0)), 20
+    expected, _ = reference.backward_induction(stage, steps, discount)
+    matrix = sp.kron(sp.eye(steps + 1, k=-1 if backward else 1), stage.transitions)
+    last = np.arange(30) + (0 if backward else 30 * steps)
+    rewards = np.tile(stage.rewards, (steps + 1, 1))
+    mdp = MDP(matrix, rewards=rewards, layout="state_action", terminal=last)
+    solution = dp.solve_total(mdp) if discount == 1 else dp.solve_discounted(mdp, discount)
+    assert_within_bound(solution, (expected[::-1] if backward else expected).ravel(), digits=13)
+    assert solution.iterations <= 3
