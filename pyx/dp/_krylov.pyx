@@ -60,7 +60,7 @@ cdef wide_void combine(
 
 @cython.final
 cdef class System:
-    """I - discount * P, or its transpose, with the anchors and the loss that `Factors` describes."""
+    """I - discount * P, or its transpose, with the anchors and loss that `Factors` describes."""
 
     cdef Chain chain
     cdef Factors factors

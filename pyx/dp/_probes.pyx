@@ -57,9 +57,9 @@ def direction(Rows rows not None):
     Otherwise 0. Moves into a sink do not count.
     """
     cdef const Model* model = &rows.model
-    cdef int64_t i, state, pair, column, up = 0, down = 0
+    cdef int64_t _, state, pair, column, up = 0, down = 0
     cdef uint64_t draw = 0
-    for i in range(256 if model.n_pairs else 0):
+    for _ in range(256 if model.n_pairs else 0):
         draw = draw * <uint64_t>6364136223846793005 + <uint64_t>1442695040888963407
         state = (draw >> 20) % model.n_states
         if is_sink(model, state):

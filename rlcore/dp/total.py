@@ -57,7 +57,7 @@ def _refuse_paying_cycles(mdp: MDP, free_labels: Labels, free: Flags, watch: Wat
     while (gain := components.gains[suspects].max()) + components.error >= 0:
         if gain > components.error or not hopeful:
             culprit = sources[paying[components.gains[suspects].argmax()]]
-            raise _no_total(mdp, culprit, gain > components.error)
+            raise _no_total(mdp, culprit, bool(gain > components.error))
         hopeful = components.iteration.settle(components.error / 1000) and components.error > 0
 
 
