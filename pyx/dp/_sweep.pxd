@@ -22,7 +22,9 @@ cdef struct Pass:
     bint flat
     int64_t* policy
     double* backed
+    # For a finite horizon: where the actions go, and a stage that is ready to be negated.
     int32_t* actions
+    double* finished
 
 
 @cython.final

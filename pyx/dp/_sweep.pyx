@@ -22,7 +22,6 @@ from rlcore.dp._backup cimport (
     expectation,
     fetch_row,
     form_of,
-    pair_value,
 )
 from rlcore.dp._chain cimport Chain
 from rlcore.model._rows cimport Model, Rows, action_of
@@ -107,6 +106,12 @@ cdef inline flat_void sweep_rewards(
     tally[0] = Tally(low, high, max(-low, high), stop - start)
 
 
+cdef inline flat_void negate(double* values, int64_t n) noexcept nogil:
+    cdef int64_t i
+    for i in range(n):
+        values[i] = 0.0 - values[i]
+
+
 cdef wide_void sweep_chunk(
     const Pass* work, int64_t start, int64_t stop, Tally* tally
 ) noexcept nogil:
@@ -128,21 +133,12 @@ cdef wide_void sweep_chunk(
         sweep_states(work, start, stop, tally, SHORT, False)
     else:
         sweep_states(work, start, stop, tally, SHARED, False)
+    if work.finished != NULL:
+        negate(work.finished + start, stop - start)
     if work.actions != NULL:
         for state in range(start, stop):
             pair = work.policy[state]
             work.actions[state] = -1 if pair < 0 else action_of(&work.task.model, state, pair)
-
-
-cdef wide_void value_pairs(
-    const Backup* task, int64_t start, int64_t stop, double* out
-) noexcept nogil:
-    cdef int64_t pair
-    for pair in range(start, stop):
-        if task.model.columns == NULL:
-            out[pair] = pair_value(task, pair, DENSE)
-        else:
-            out[pair] = pair_value(task, pair, LONG)
 
 
 cdef wide_void multiply_rows(
@@ -185,12 +181,6 @@ cdef double greatest_rise(
     cdef double slack = 4 * (n + 4) * DBL_EPSILON
     cdef double distance = sqrt(max(concentration * (1 + slack) - 1.0 / n, 0.0))
     return min(rise, mean + distance * sqrt(squares) * (1 + slack) + slack * size)
-
-
-cdef wide_void negate(double* values, int64_t n) noexcept nogil:
-    cdef int64_t i
-    for i in range(n):
-        values[i] = 0.0 - values[i]
 
 
 @cython.final
@@ -356,34 +346,9 @@ cdef class Sweep:
                 self.run(table + (stage + 1) * n, table + stage * n)
                 if self.watch.stopped:
                     break
-                negate(table + (stage + 1) * n, n * minimize)
+                self.work.finished = table + (stage + 1) * n if minimize else NULL
                 error = self.work.task.discount * error + self.rounding
                 worst = max(worst, error)
-            negate(table, n * minimize)
-        self.work.actions = NULL
+            negate(table, min(horizon + 1, 2) * n * minimize)
+        self.work.actions, self.work.finished = NULL, NULL
         return worst
-
-
-def pair_values(Rows rows not None, values not None, double discount):
-    """The reward of each pair, plus the discounted expectation of `values`."""
-    cdef int64_t chunk, n = rows.model.n_pairs
-    result = empty(n, cnp.NPY_FLOAT64)
-    cdef double* out = doubles(result, n)
-    cdef Backup task
-    task.model, task.discount = rows.model, discount
-    task.values = doubles(values, rows.model.n_states)
-    cdef int threads = thread_count(rows.model.n_entries, GRAIN)
-    for chunk in prange(threads, num_threads=threads, nogil=True):
-        value_pairs(&task, n * chunk // threads, n * (chunk + 1) // threads, out)
-    return result
-
-
-def actions_of(Rows rows not None, policy not None, int64_t n):
-    """The actions of the first `n` states, from their pairs."""
-    cdef const int64_t* pairs = longs(policy, rows.model.n_states)
-    result = empty(n, cnp.NPY_INT64)
-    cdef int64_t* out = longs(result, n)
-    cdef int64_t state
-    for state in range(min(n, rows.model.n_states)):
-        out[state] = -1 if pairs[state] < 0 else action_of(&rows.model, state, pairs[state])
-    return result

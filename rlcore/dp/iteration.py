@@ -15,8 +15,9 @@ from rlcore._common.errors import ConvergenceError
 from rlcore.dp._chain import Chain
 from rlcore.dp._estimate import Estimate
 from rlcore.dp._graph import Predecessors
+from rlcore.dp._pairs import pair_values
 from rlcore.dp._seidel import Seidel
-from rlcore.dp._sweep import Sweep, pair_values
+from rlcore.dp._sweep import Sweep
 from rlcore.dp.job import OVERFLOW, Job
 from rlcore.dp.linear import FEW_STATES, PolicySolver
 from rlcore.dp.repair import repair
@@ -140,12 +141,7 @@ class Iteration:
         solver.chain.follow(self.sweep.policy)
         found = solver.series(source, goal, rough)
         if found is None and aim is not None and goal > aim:
-            # BiCGSTAB spreads its error over all states, where it must not drown what they know.
-            sample = np.sort(source[:: 1 + len(source) // 32])
-            typical = np.abs(source - sample[len(sample) // 2]).sum() / len(source)
-            goal = max(
-                min(goal, 0.03 * self.size, (0.3 if self.rule.has_slid else 3.0) * typical), aim
-            )
+            goal = max(min(goal, self.rule.krylov_goal(source, self.size)), aim)
         if (found := found or solver.iterate(source, goal)) is None:
             found = solver.eliminate(source if aim is None else self._sound_residual(), goal)
         step, self.evaluated = found

@@ -11,7 +11,7 @@ from rlcore._common._runtime import Watch
 from rlcore._common.checks import Floats
 from rlcore._common.errors import ConvergenceError
 from rlcore.dp._sweep import Sweep
-from rlcore.dp.solution import StationarySolution
+from rlcore.dp.solution import StationarySolution, largest_reward
 from rlcore.model import MDP
 
 METHODS = (
@@ -46,7 +46,7 @@ def stored_values(mdp: MDP, name: str, values: Any) -> Floats:
 
 
 def median_size(values: Floats) -> float:
-    """The median magnitude of the finite values that are not 0, or 0 if there is none."""
+    """The median magnitude of the values that are not 0, or 0 if there is none."""
     sizes = np.abs(values[values != 0])
     if len(sizes) == 0:
         return 0.0
@@ -93,15 +93,11 @@ class Job:
             return None
         start = stored_values(mdp, "initial_values", initial_values)
         # A start far beyond what the rewards can explain would only drown them in rounding.
-        return (
-            start
-            if 1e-30 * np.abs(start).max() < np.abs(mdp._rows.rewards).max(initial=0)
-            else None
-        )
+        return start if 1e-30 * np.abs(start).max() < largest_reward(mdp) else None
 
     def covers(self, mdp: MDP, rounding: float) -> bool:
         """Whether a bound on gains can include this much and still make an answer."""
-        return 2 * rounding <= (self.tol or LOOSEST * np.abs(mdp._rows.rewards).max(initial=0))
+        return 2 * rounding <= (self.tol or LOOSEST * largest_reward(mdp))
 
     def typical_reward(self, mdp: MDP) -> float:
         """The median size of the states' best rewards, or failing that, of all rewards."""
@@ -136,9 +132,7 @@ class Job:
             # One huge value can hold the bound up, and the others must still reach their aim.
             if self.spent or (aim <= wanted and not (hopeful and gaining)):
                 break
-            aim = (
-                0.5 * min(wanted, aim) * (max(min(wanted / bound, 1), 1e-3) if aim <= wanted else 1)
-            )
+            aim = 0.5 * (wanted if aim > wanted else aim * max(wanted / bound, 1e-3))
         if self.spent:
             cause = f"max_iterations={self.limit} was reached"
         elif self.tol is not None:

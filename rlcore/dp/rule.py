@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from rlcore._common.checks import Floats
 from rlcore.dp._probes import depth, direction, has_sink
 from rlcore.dp.linear import FACTORED, FEW_STATES, SERIES
 
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
     from rlcore.dp.iteration import Iteration
 
 # A model is thin if a state has at most this many entries, over all its actions.
-THIN = 64
+THIN, TINY = 64, 1000
 # By `depth`: the least for a lattice, and the least for a line or a narrow band.
 LONG, NARROW = 10, 100
 # Each evaluation leaves at most this share of the residual.
@@ -32,7 +33,10 @@ class Rule:
     def __init__(self, iteration: "Iteration") -> None:
         rows = self.rows = iteration.rows
         large = rows.n_states > FEW_STATES and len(iteration.estimate.levels) == 1
-        self.thin = large and len(rows.probabilities) <= THIN * rows.n_states
+        entries = len(rows.probabilities)
+        self.thin = large and entries <= THIN * rows.n_states
+        # Here a whole evaluation costs less than one more round.
+        self.tiny = entries < TINY and not large
         ends = large and (iteration.discount < 1 or iteration.sweep.can_stop)
         self.direction = direction(rows) if ends else 0
         self.sizes: list[float] = []
@@ -44,6 +48,9 @@ class Rule:
 
     def step(self, iteration: "Iteration", size: float, aim: float) -> str:
         """Move the values, whose residual has this size, and name the method that did it."""
+        if self.tiny:
+            iteration.evaluate(max(aim, 1e-12 * size), aim)
+            return "policy_iteration"
         sizes, share = self.sizes, iteration.sweep.changed / self.rows.n_states
         sizes.append(size)
         orderly = self.thin or self.direction or iteration.unproven
@@ -61,6 +68,12 @@ class Rule:
         iteration.evaluate(aim if goal < 300 * aim else goal, aim, rough)
         fast = iteration.solver.rung == SERIES
         return "modified_policy_iteration" if fast else "policy_iteration"
+
+    def krylov_goal(self, residual: Floats, size: float) -> float:
+        """BiCGSTAB spreads its error over all states, where it must not drown what they know."""
+        sample = np.sort(residual[:: 1 + len(residual) // 32])
+        typical = np.abs(residual - sample[len(sample) // 2]).sum() / len(residual)
+        return float(min(0.03 * size, (0.3 if self.has_slid else 3.0) * typical))
 
     def _slides(self, iteration: "Iteration", share: float, aim: float) -> bool:
         """Take a step of Gauss-Seidel if one is due."""

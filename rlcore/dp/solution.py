@@ -11,7 +11,7 @@ from rlcore._common.checks import Floats, Integers
 from rlcore._common.memory import require_memory
 from rlcore._common.storage import Storable
 from rlcore.dp._graph import leaving_pairs
-from rlcore.dp._sweep import actions_of, pair_values
+from rlcore.dp._pairs import actions_of, pair_values
 from rlcore.model import MDP
 from rlcore.model.labels import as_index, take_labels
 
@@ -19,6 +19,10 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from rlcore.dp.job import Job
+
+
+def largest_reward(mdp: MDP) -> float:
+    return float(np.abs(mdp._rows.rewards).max(initial=0.0))
 
 
 def _for_user(mdp: MDP, stored: Floats) -> Floats:
@@ -30,10 +34,12 @@ def _for_user(mdp: MDP, stored: Floats) -> Floats:
 def _q_table(mdp: MDP, values: Floats, discount: float, hidden: float = 0.0) -> Floats:
     contents, rows = mdp._contents, mdp._rows
     require_memory("a table of action values", 8 * mdp.n_states * mdp.n_actions)
-    stored = contents.signed(np.append(values, hidden)[: rows.n_states])
-    lost = np.isinf(stored)
-    worth = pair_values(rows, np.where(lost, 0.0, stored), discount)
-    if lost.any():
+    stored = contents.signed(values if len(values) == rows.n_states else np.append(values, hidden))
+    if math.isfinite(stored.min()):
+        worth = pair_values(rows, stored, discount)
+    else:
+        lost = np.isinf(stored)
+        worth = pair_values(rows, np.where(lost, 0.0, stored), discount)
         worth[leaving_pairs(rows, lost.astype(np.int32)) | lost[contents.pairs()[0]]] = -np.inf
     if len(worth) == mdp.n_states * mdp.n_actions:
         table = worth.reshape(mdp.n_states, mdp.n_actions)
@@ -110,7 +116,7 @@ class StationarySolution(BaseSolution):
 
     def _scale(self) -> float:
         """The size beside which the bound is large or small."""
-        return float(np.abs(self.mdp._rows.rewards).max(initial=0.0))
+        return largest_reward(self.mdp)
 
 
 class Solution(StationarySolution, tag="dp.Solution"):

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rlcore._common.checks import Floats, Integers
-from rlcore.dp._sweep import pair_values
+from rlcore.dp._pairs import pair_values
 from rlcore.dp.collapse import Collapsed
 from rlcore.dp.iteration import Iteration
 from rlcore.dp.job import EPSILON, Job

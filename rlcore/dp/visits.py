@@ -10,7 +10,7 @@ from rlcore._common.checks import Floats, Integers
 from rlcore._common.errors import ConvergenceError
 from rlcore.dp._chain import Chain
 from rlcore.dp.job import EPSILON, check_model
-from rlcore.dp.linear import PolicySolver
+from rlcore.dp.linear import FEW_STATES, PolicySolver
 from rlcore.dp.structure import terminal_states
 from rlcore.model import MDP
 from rlcore.model.policies import read_policy
@@ -88,7 +88,7 @@ def _discounted(
 ) -> Floats:
     """Where the chain mixes fast, shares that start with the right sum settle fast too."""
     goal = (1 - discount) * ACCURACY / 2
-    if (pairs >= 0).all() and goal > 1e-13:
+    if len(pairs) > FEW_STATES and (pairs >= 0).all() and goal > 1e-13:
         shares = _by_powers(chain, initial, (1 - discount) * initial, goal)
         if shares is not None:
             return shares
@@ -102,7 +102,8 @@ def _long_run(chain: Chain, pairs: Integers, initial: Floats, watch: Watch) -> F
     whole = PolicySolver(chain, None, watch)
     labels, endless = whole.classes()
     recurrent = endless[labels]
-    anchors = whole.busiest(_by_powers(chain, recurrent / len(pairs), 0.0, 0.01))
+    large = len(pairs) > FEW_STATES
+    anchors = whole.busiest(_by_powers(chain, recurrent / len(pairs), 0.0, 0.01) if large else None)
     at_anchors = np.zeros(len(pairs))
     at_anchors[anchors] = 1
     departures = chain.product(at_anchors, True)
