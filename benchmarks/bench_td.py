@@ -188,14 +188,15 @@ def test_fixed_point(race, contender, size):
 
 
 @contenders
-def test_pickle(race, contender):
-    work = stream("table", 1_000_000, 100_000)
+@pytest.mark.parametrize("n_steps", [100_000, 3_000_000])
+def test_pickle(race, contender, n_steps):
+    work = stream("table", 1_000_000, n_steps)
     learner = work.learner(step_size=None)
     learner.learn(*work.columns)
     # The twin keeps a weight, a trace and a count for each state.
     held = learner if contender == "rlcore" else list(np.ones((3, 1_000_000)))
     race(
-        "pickle and unpickle, table of 1,000,000",
+        f"pickle and unpickle, table of 1,000,000 after {n_steps:,} steps",
         contender,
         lambda: pickle.loads(pickle.dumps(held)),
     )

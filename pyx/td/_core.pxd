@@ -150,6 +150,16 @@ cdef inline flat_void advance_lazy(
         spread(lazy, error + drift if core.corrected else error, core.decay)
 
 
+cdef inline flat_void prune_dense(const Core* core, double* traces) noexcept nogil:
+    """Now and then, drop the negligible traces."""
+    cdef int64_t k
+    cdef double least
+    if unlikely(core.history.steps & 127 == 127):
+        least = negligible(core)
+        for k in range(core.n_features * core.n_actions):
+            traces[k] = traces[k] if fabs(traces[k]) > least else 0
+
+
 cdef inline flat_void advance_dense(
     Core* core, const View* x, int64_t action, double error, double drift
 ) noexcept nogil:
@@ -188,10 +198,7 @@ cdef inline flat_void advance_dense(
             for k in range(row * n, row * n + n):
                 weights[k] += error * traces[k]
                 traces[k] *= decay
-    if unlikely(core.history.steps & 127 == 127):
-        trace = negligible(core)
-        for k in range(n * core.n_actions):
-            traces[k] = traces[k] if fabs(traces[k]) > trace else 0
+    prune_dense(core, traces)
 
 
 cdef inline flat_void advance(

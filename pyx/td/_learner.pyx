@@ -51,6 +51,21 @@ cdef object aligned_zeros(int64_t size):
     return array[start:start + size]
 
 
+cdef object touched_cells(const Core* core):
+    """The cells whose weight or count is not 0; None where listing them would save little."""
+    cdef int64_t index, n = 0, size = core.n_features * core.n_actions, most = size // 3
+    if size < 1000:
+        return None
+    result = empty(most + 1, cnp.NPY_INT64)
+    cdef int64_t* touched = longs(result, most + 1)
+    for index in range(size):
+        touched[n] = index
+        n += (core.lazy.cells[index].base != 0) | (core.lazy.cells[index].visits != 0)
+        if n > most:
+            return None
+    return result[:n]
+
+
 cdef bint is_float_matrix(object states) except -1:
     return type(states) is np.ndarray and states.ndim == 2 and states.dtype.kind == "f"
 
@@ -121,12 +136,12 @@ cdef class Learner(Guarded):
         arrays = self.arrays = {}
         if self.coder.kind == DENSE:
             # Processors confuse addresses that are a whole number of 4 KiB pages apart.
-            rows = aligned_zeros((2 + offline) * ((size | 511) + 257))
-            for name, row in zip(("weights", "traces", "frozen"), rows.reshape(2 + offline, -1)):
-                arrays[name] = row[:size].reshape(n_actions, -1).T
-            core.weights = doubles(arrays["weights"].T, size)
-            core.traces = doubles(arrays["traces"].T, size)
-            core.frozen = doubles(arrays["frozen"].T, size) if offline else NULL
+            rows = aligned_zeros(3 * ((size | 511) + 129)).reshape(3, -1)[:, :size]
+            for name, row in zip(("weights", "traces", "frozen")[:2 + offline], rows):
+                arrays[name] = row.reshape(n_actions, -1).T
+            core.weights, core.traces = doubles(rows[0], size), doubles(rows[1], size)
+            # Only an offline learner has frozen weights, and it never borrows the spare traces.
+            core.frozen = core.spare_traces = doubles(rows[2], size)
         else:
             cells = aligned_zeros(4 * size).reshape(-1, n_actions, 4)
             arrays.update(zip(("weights", "traces", "marks", "visits"), cells.transpose(2, 0, 1)))
@@ -256,6 +271,9 @@ cdef class Learner(Guarded):
             snapshot.update(scale=self.core.lazy.scale, total=self.core.lazy.total, live=live)
             for name in ("traces", "marks"):
                 snapshot[name] = arrays.pop(name).flat[live]
+            if not self.core.offline and (cells := touched_cells(&self.core)) is not None:
+                snapshot["cells"] = cells
+                arrays = {name: array.reshape(-1)[cells] for name, array in arrays.items()}
         snapshot["arrays"] = {name: array.copy() for name, array in arrays.items()}
         return snapshot
 
@@ -268,8 +286,12 @@ cdef class Learner(Guarded):
         checks.real("horizon", core.history.horizon, 0.5)
         if core.schedule.rule == AUTOMATIC:
             tune(core, self.coder.kind)
-        arrays = dict(self.arrays)
+        arrays, cells = dict(self.arrays), None
         if self.coder.kind != DENSE:
+            if "cells" in snapshot:
+                cells = checks.indices(
+                    "cells", snapshot["cells"], core.n_features * core.n_actions, 1
+                )
             core.lazy.scale = checks.real("scale", snapshot["scale"], 1e-4, 1)
             core.lazy.total = checks.real("total", snapshot["total"])
             live = checks.indices("live", snapshot["live"], core.n_features * core.n_actions, 1)
@@ -283,10 +305,13 @@ cdef class Learner(Guarded):
             core.lazy.n_live = len(live)
         for name, array in arrays.items():
             saved = checks.floats(name, snapshot["arrays"][name])
-            checks.shape(name, saved, array.shape)
-            if name in ("visits", "spent") and saved.min() < 0:
+            checks.shape(name, saved, array.shape if cells is None else cells.shape)
+            if name in ("visits", "spent") and saved.min(initial=0) < 0:
                 checks.within(name, saved, 0)
-            array[:] = saved
+            if cells is None:
+                array[:] = saved
+            else:
+                array.reshape(-1)[cells] = saved
         if "spent" in arrays:
             core.n_changed = np.count_nonzero(arrays["spent"])
             self.room[3][:core.n_changed] = np.flatnonzero(arrays["spent"])

@@ -41,6 +41,7 @@ cdef struct Core:
     # Dense features: a row for each action.
     double* weights
     double* traces
+    double* spare_traces  # zeros, which a `Backlog` borrows
     # Offline: the weights as the episode began, and the cells that have changed since.
     double* frozen
     double* spent  # above 0 for those cells: the sum of their default steps, in units of `scale`

@@ -1,7 +1,42 @@
 # Sums over dense vectors, in eight separate parts so that the compiler can vectorise them.
-from libc.stdint cimport int64_t
+from libc.stdint cimport INT64_MAX, int64_t
+from libc.string cimport memcpy
 
 from rlcore._common._platform cimport flat_double
+
+
+cdef extern from *:
+    # An argument whose memory no other argument reaches, so a loop that writes it can vectorise.
+    ctypedef double* Apart "double* __restrict"
+    # Numbers that are added side by side. GCC would take a sum's parts apart one at a time.
+    ctypedef double Four "double __attribute__((vector_size(32)))"
+    ctypedef double Two "double __attribute__((vector_size(16)))"
+
+
+cdef inline flat_double add_eight(double* parts) noexcept nogil:
+    """The sum, by halves. This overwrites the parts."""
+    cdef Four low, high
+    cdef Two left, right
+    memcpy(&low, parts, 32)
+    memcpy(&high, parts + 4, 32)
+    low = low + high
+    memcpy(parts, &low, 32)
+    memcpy(&left, parts, 16)
+    memcpy(&right, parts + 2, 16)
+    left = left + right
+    memcpy(parts, &left, 16)
+    return parts[0] + parts[1]
+
+
+cdef inline flat_double add_sixteen(double* parts) noexcept nogil:
+    cdef Four low, high
+    cdef int k
+    for k in range(0, 8, 4):
+        memcpy(&low, parts + k, 32)
+        memcpy(&high, parts + k + 8, 32)
+        low = low + high
+        memcpy(parts + k, &low, 32)
+    return add_eight(parts)
 
 
 cdef inline flat_double term(
@@ -25,10 +60,7 @@ cdef inline flat_double summed(
             parts[k] += term(a, b, c, factor, 16 * block + k, differs) + term(
                 a, b, c, factor, 16 * block + 8 + k, differs
             )
-    return rest + (
-        ((parts[0] + parts[4]) + (parts[2] + parts[6]))
-        + ((parts[1] + parts[5]) + (parts[3] + parts[7]))
-    )
+    return rest + add_eight(parts)
 
 
 cdef inline flat_double dot(const double* a, const double* b, int64_t n) noexcept nogil:
@@ -40,3 +72,14 @@ cdef inline flat_double dot_change(
 ) noexcept nogil:
     """a · (factor c - b)."""
     return summed(a, b, c, factor, n, True)
+
+
+cdef inline flat_double largest_size(const double* values, int64_t n) noexcept nogil:
+    """Of finite numbers. Their sizes are ordered as their bits are, which vectorises."""
+    cdef int64_t k, bits, most = 0
+    cdef double size
+    for k in range(n):
+        memcpy(&bits, values + k, 8)
+        most = max(most, bits & INT64_MAX)
+    memcpy(&size, &most, 8)
+    return size

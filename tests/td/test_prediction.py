@@ -258,3 +258,37 @@ def test_a_feature_listed_twice_is_a_feature_of_two(step_size, trace):
     listed.learn(*stream.columns())
     valued.learn(*stream._replace(path=csr_array(stream.vectors)).columns())
     assert_allclose(listed.weights, valued.weights, atol=1e-12)
+
+
+@pytest.mark.parametrize("width", [1, 16, 50, 256, 300])
+@pytest.mark.parametrize("lam", [0.0, 1e-40, 1e-20, 0.9, 1.0])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_long_stretches_of_vectors_match_the_reference(width, lam, dtype):
+    rng = np.random.default_rng(width)
+    x, following = rng.normal(size=(2, 400, width)).astype(dtype)
+    rewards, (terminated, truncated) = rng.normal(size=400), rng.random((2, 400)) < 0.01
+    rewards[300] = 1e9  # An error this large is judged outside the stretch.
+    learner = td.TDLambda(td.Dense(width), discount=0.95, lam=lam, step_size=0.01 / width)
+    weights, traces = np.zeros((2, width))
+    for rows in slice(0, 300), slice(300, 300), slice(290, 400), slice(0, 17):
+        columns = x[rows], rewards[rows], following[rows], terminated[rows], truncated[rows]
+        learner.learn(*columns)
+        steps = zip(*(column.astype(float) for column in columns), strict=True)
+        reference.dense_td_lambda(weights, traces, steps, 0.95, lam, 0.01 / width)
+        assert_allclose(learner.weights, weights, rtol=0, atol=1e-12 * abs(weights).max())
+
+
+@pytest.mark.parametrize("width", [20, 300])
+def test_a_step_that_diverges_in_a_stretch_leaves_no_mark(width):
+    x = np.random.default_rng(0).normal(size=(101, width))
+    options = {"discount": 0.9, "lam": 0.9, "step_size": 0.01 / width}
+    learner, twin = (td.TDLambda(td.Dense(width), **options) for _ in "ab")
+    huge = x.copy()
+    huge[50] = 1e200
+    with pytest.raises(DivergenceError):
+        learner.learn(huge[:-1], np.ones(100), x[1:])
+    assert learner.steps == 50
+    learner.learn(x[50:-1], np.ones(50), x[51:])
+    for t in range(100):
+        twin.update(x[t], 1.0, x[t + 1])
+    assert_allclose(learner.weights, twin.weights, rtol=0, atol=1e-14)

@@ -136,3 +136,26 @@ def test_version_1_files_still_load():
         assert (type(agent).__name__, repr(agent.features)) == (name, features)
         assert agent.step_size == td.RobbinsMonro(0.5)
         assert agent.weights.tolist() == [[0, 2], [0, 0]]
+
+
+@pytest.mark.parametrize("n_steps", [0, 300, 20_000])
+@pytest.mark.parametrize("step_size", [None, 0.1])
+def test_a_large_table_continues_however_much_of_it_was_visited(tmp_path, n_steps, step_size):
+    rng = np.random.default_rng(0)
+    path, rewards = rng.integers(5000, size=n_steps + 1), rng.normal(size=n_steps)
+    learner = td.TDLambda(td.Tabular(5000), discount=0.9, lam=0.9, step_size=step_size)
+    agent = td.QLearning(td.Tabular(5000), 3, discount=0.9, lam=0.9, step_size=step_size)
+
+    def teach(learner, agent):
+        learner.learn(path[:-1], rewards, path[1:])
+        for t in range(n_steps):
+            agent.update(path[t], t % 3, rewards[t], path[t + 1])
+        return np.c_[learner.weights, agent.weights]
+
+    teach(learner, agent)
+    pairs = zip(copies(learner, tmp_path / "one"), copies(agent, tmp_path / "two"), strict=True)
+    results = [teach(*pair) for pair in pairs]
+    expected = teach(learner, agent)
+    for result in results:
+        assert_array_equal(result, expected)
+    assert ((tmp_path / "one").stat().st_size < 8 * 5000) == (n_steps <= 300)
