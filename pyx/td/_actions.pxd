@@ -8,6 +8,7 @@ from rlcore._common._platform cimport flat_double, flat_int, unlikely
 from rlcore._common._random cimport Stream, below, uniform
 from rlcore.td._core cimport Lesson, admit, advance, cut_traces, estimate, tidy
 from rlcore.td._encoder cimport TABLE, Kind, View
+from rlcore.td._lazy cimport Cell
 from rlcore.td._schedule cimport AUTOMATIC
 from rlcore.td._state cimport Core
 
@@ -33,6 +34,7 @@ cdef struct Actor:
     double* next_scores
     double best_next_score
     double error
+    bint has_idled  # some cell may be marked `idle_mark`
 
 
 cdef inline int64_t action_at(const Choices* choices, int64_t k) noexcept nogil:
@@ -80,13 +82,39 @@ cdef inline flat_int pick_best(
     return place
 
 
+cdef inline flat_int explores(Actor* actor) noexcept nogil:
+    return uniform(&actor.stream) < actor.epsilon
+
+
 cdef inline flat_int pick(
     Actor* actor, const Choices* choices, const double* scores, double best
 ) noexcept nogil:
     """The place among the choices of an ε-greedy action."""
-    if unlikely(uniform(&actor.stream) < actor.epsilon):
+    if unlikely(explores(actor)):
         return below(&actor.stream, choices.n)
     return pick_best(&actor.stream, choices, scores, best)
+
+
+cdef inline flat_double idle_mark() noexcept nogil:
+    """The visits of an action that has so far only stayed in place, for nothing.
+
+    Q-learning would back such an action up from itself: at discount 1 it would never unlearn
+    noise, and near 1 the noise would make it the best. So its cell keeps the value of staying for
+    ever, 0, which leaves every optimal value as it is. Any other outcome ends that.
+    """
+    return 1e-300
+
+
+cdef inline flat_int stays_idle(Core* core, Actor* actor, int64_t index) noexcept nogil:
+    """Take a free step back to the same state, if the action has never done anything else."""
+    cdef Cell* cell = core.lazy.cells + index
+    if core.average or cell.visits > idle_mark() or cell.base != 0:
+        return False
+    cell.visits, actor.has_idled, actor.error = idle_mark(), True, 0
+    cut_traces(core, TABLE)
+    core.history.steps += 1
+    core.history.episode_steps += 1
+    return True
 
 
 cdef inline flat_int learn_from(
@@ -95,11 +123,17 @@ cdef inline flat_int learn_from(
 ) noexcept nogil:
     """Learn from one step, and say whether it was admitted. The caller ends an episode."""
     cdef Lesson lesson = Lesson(estimate(core, kind, x, action), bootstrap, 0, 0, False)
+    lesson.circular = kind == TABLE and not terminated and x.indices[0] == following.indices[0]
+    cdef bint guarded = (
+        lesson.circular and actor.target == GREEDY and core.schedule.rule == AUTOMATIC
+    )
+    if guarded and reward == 0 and stays_idle(core, actor, x.indices[0] * core.n_actions + action):
+        core.history.bootstrap = bootstrap
+        return True
     actor.error = reward - core.history.gain - lesson.value + core.discount * bootstrap
     lesson.error = actor.error
     if unlikely(not admit(core, kind, x, following, reward, lesson.error)):
         return False
-    lesson.circular = kind == TABLE and not terminated and x.indices[0] == following.indices[0]
     if core.traced and core.history.episode_steps > 0:
         # In Q(λ) an error flows back only through an action that the last target rested on.
         if actor.target != GREEDY or actor.next_scores[action] == actor.best_next_score:
@@ -107,7 +141,7 @@ cdef inline flat_int learn_from(
         else:
             cut_traces(core, kind)
     advance(core, kind, x, action, &lesson)
-    if lesson.circular and actor.target == GREEDY and core.schedule.rule == AUTOMATIC:
+    if guarded:
         # Noise that reached an action which stays in place would feed on its own maximum.
         cut_traces(core, kind)
     tidy(core, kind)

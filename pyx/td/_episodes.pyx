@@ -10,14 +10,15 @@ from rlcore._common._random cimport Stream, seed_stream
 from rlcore._common._runtime cimport Watch
 from rlcore.model._simulator cimport Outcome, Simulator, World, draw_outcome, draw_start
 from rlcore.td._actions cimport (
-    EXPECTED, GREEDY, SAMPLED, Actor, Choices, action_at, learn_from, learn_step, listed_choices,
+    EXPECTED, GREEDY, SAMPLED, Actor, Choices, action_at, explores, learn_from, learn_step,
     pick, score,
 )
-from rlcore.td._control cimport Controller
+from rlcore.td._chooser cimport Chooser
 from rlcore.td._core cimport end_episode, estimate
 from rlcore.td._encoder cimport TABLE, View
-from rlcore.td._leaders cimport Leader, pick_leader, refresh, revise
+from rlcore.td._leaders cimport Leader, choices_in, pick_leader, refresh, revise
 from rlcore.td._learner cimport steps_per_poll
+from rlcore.td._schedule cimport CONSTANT
 from rlcore.td._state cimport Core
 
 cnp.import_array()
@@ -35,6 +36,18 @@ cdef struct Run:
     double* returns
     int64_t* lengths
     Leader* leaders
+
+
+cdef inline flat_int resume(const World* world, Run* run) noexcept nogil:
+    """The state from which to take the next step."""
+    if unlikely(run.episode_length == 0):
+        run.state, run.place = draw_start(world, &run.stream), -1
+    return run.state
+
+
+cdef inline flat_int action_in(const World* world, int64_t state, int64_t place) noexcept nogil:
+    cdef Choices choices = choices_in(world, state)
+    return action_at(&choices, place)
 
 
 cdef inline flat_int record(Core* core, Run* run, const Outcome* outcome) noexcept nogil:
@@ -57,24 +70,21 @@ cdef inline flat_int play(
     Core* core, Actor* actor, const World* world, Run* run, int64_t stop
 ) noexcept nogil:
     """Go on until step `stop`, and say whether all were admitted."""
-    cdef const int64_t* first_pair = world.model.first_pair
     cdef Outcome outcome
     cdef int64_t action, state = 0, next_state = 0
     cdef View x = View(&state, NULL, 1), following = View(&next_state, NULL, 1)
     cdef Choices choices
     cdef double best
     while run.steps < stop:
-        if unlikely(run.episode_length == 0):
-            run.state, run.place = draw_start(world, &run.stream), -1
-        state = run.state
-        choices = listed_choices(first_pair, world.model.actions, state)
+        state = resume(world, run)
+        choices = choices_in(world, state)
         if run.place < 0:
             best = score(core, TABLE, &x, &choices, actor.sign, actor.scores)
             run.place = pick(actor, &choices, actor.scores, best)
         action = action_at(&choices, run.place)
-        outcome = draw_outcome(world, first_pair[state] + run.place, &run.stream)
+        outcome = draw_outcome(world, world.model.first_pair[state] + run.place, &run.stream)
         run.state, run.place, next_state = outcome.next_state, -1, outcome.next_state
-        choices = listed_choices(first_pair, world.model.actions, next_state)
+        choices = choices_in(world, next_state)
         if outcome.ended:
             choices.n = 0
         if unlikely(not learn_step(
@@ -93,39 +103,46 @@ cdef inline flat_int play_leaders(
     Core* core, Actor* actor, const World* world, Run* run, int64_t stop
 ) noexcept nogil:
     """As `play`, for one-step Sarsa and Q-learning, in time that ignores the number of actions."""
-    cdef const int64_t* first_pair = world.model.first_pair
+    cdef Leader* leader
+    cdef Leader* next_leader
     cdef Outcome outcome
     cdef int64_t action, state = 0, next_state = 0
     cdef View x = View(&state, NULL, 1), following = View(&next_state, NULL, 1)
-    cdef Choices choices
     cdef double old, bootstrap
+    cdef bint exploring, sure
     while run.steps < stop:
-        if unlikely(run.episode_length == 0):
-            run.state, run.place = draw_start(world, &run.stream), -1
-        state = run.state
-        choices = listed_choices(first_pair, world.model.actions, state)
+        state = resume(world, run)
+        leader, sure = run.leaders + state, False
         if actor.target == GREEDY or run.place < 0:
-            refresh(run.leaders + state, core, actor, &x, &choices)
-            run.place = pick_leader(run.leaders + state, core, actor, &x, &choices)
-        action = action_at(&choices, run.place)
-        outcome = draw_outcome(world, first_pair[state] + run.place, &run.stream)
+            refresh(leader, core, actor, world, state)
+            exploring = explores(actor)
+            sure, run.place = leader.sure and not exploring, leader.place
+            if not sure:
+                run.place = pick_leader(leader, core, actor, world, state, exploring)
+        action = action_in(world, state, run.place)
+        if sure:
+            # One load gives the next state, where the model needs a chain of three.
+            outcome = Outcome(leader.next_state, leader.reward, leader.ended)
+        else:
+            outcome = draw_outcome(world, world.model.first_pair[state] + run.place, &run.stream)
         run.state = next_state = outcome.next_state
         bootstrap = 0
         if not outcome.ended:
-            choices = listed_choices(first_pair, world.model.actions, next_state)
-            refresh(run.leaders + next_state, core, actor, &following, &choices)
-            bootstrap = actor.sign * run.leaders[next_state].best
+            next_leader = run.leaders + next_state
+            refresh(next_leader, core, actor, world, next_state)
+            bootstrap = actor.sign * next_leader.best
             if actor.target == SAMPLED:
-                run.place = pick_leader(run.leaders + next_state, core, actor, &following, &choices)
-                bootstrap = estimate(core, TABLE, &following, action_at(&choices, run.place))
+                exploring = explores(actor)
+                run.place = pick_leader(next_leader, core, actor, world, next_state, exploring)
+                bootstrap = estimate(
+                    core, TABLE, &following, action_in(world, next_state, run.place)
+                )
         old = estimate(core, TABLE, &x, action)
         if unlikely(not learn_from(
             core, actor, TABLE, &x, action, outcome.reward, &following, outcome.ended, bootstrap
         )):
             return False
-        revise(
-            run.leaders + state, actor.sign * old, actor.sign * estimate(core, TABLE, &x, action)
-        )
+        revise(leader, actor.sign * old, actor.sign * estimate(core, TABLE, &x, action))
         record(core, run, &outcome)
     return True
 
@@ -137,11 +154,15 @@ cdef bint play_any(
     cdef Actor actor = shared_actor[0]
     cdef Run run = shared_run[0]
     cdef bint admitted
+    cdef bint usual = actor.target == GREEDY and not core.average and world.model.actions == NULL
     core.offline = False
     # Each call is compiled for the settings that its branch states.
     if core.traced or actor.target == EXPECTED:
         admitted = play(&core, &actor, &world, &run, stop)
-    elif actor.target == GREEDY and not core.average and world.model.actions == NULL:
+    elif usual and core.schedule.rule == CONSTANT:
+        core.corrected = False
+        admitted = play_leaders(&core, &actor, &world, &run, stop)
+    elif usual:
         core.corrected = False
         admitted = play_leaders(&core, &actor, &world, &run, stop)
     else:
@@ -152,7 +173,7 @@ cdef bint play_any(
 
 
 def run_episodes(
-    Controller agent not None, Simulator simulator not None, int64_t n_steps,
+    Chooser agent not None, Simulator simulator not None, int64_t n_steps,
     int64_t episode_limit, rng, bint progress,
 ):
     """Train an agent whose table fits the model, and which the caller holds.

@@ -1,9 +1,9 @@
 from rlcore._common.checks import Floats, Integers, Seed
 from rlcore.model._simulator import Simulator
-from rlcore.td._control import Controller
+from rlcore.td._chooser import Chooser
 
 def run_episodes(
-    agent: Controller,
+    agent: Chooser,
     simulator: Simulator,
     n_steps: int,
     episode_limit: int,

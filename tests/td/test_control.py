@@ -1,5 +1,7 @@
 """Agents, one call at a time."""
 
+import pickle
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -163,3 +165,39 @@ def test_epsilon_can_be_set_and_is_checked():
     assert {agent.act(0) for _ in range(100)} == {1}
     with pytest.raises(ValueError, match="epsilon must be in"):
         agent.epsilon = 1.5
+
+
+@pytest.mark.parametrize("minimize", [False, True])
+@pytest.mark.parametrize("discount", [0.5, 1.0])
+@pytest.mark.parametrize("lam", [0.0, 0.8])
+def test_a_free_loop_keeps_no_overestimate_and_is_not_greedy(minimize, discount, lam):
+    sign = -1 if minimize else 1
+    agent = td.QLearning(td.Tabular(1), 3, discount=discount, lam=lam, minimize=minimize, rng=0)
+    # Action 0 ends the process: once with great luck, and from then on with 1. The others stay.
+    for reward in [10.0] + [1.0] * 2000:
+        agent.update(0, 0, sign * reward, None, terminated=True)
+        agent.update(0, 1, 0.0, 0)
+        agent.update(0, 2, 0.0, 0)
+    for copy in agent, pickle.loads(pickle.dumps(agent)):
+        assert_allclose(sign * copy.q_values(0), [1, discount, discount], atol=0.01)
+        assert_allclose(sign * copy.weights, [[1, discount, discount]], atol=0.01)
+        assert not copy.greedy([0] * 50).any()
+        assert copy.steps == 3 * 2001
+
+
+def test_a_free_loop_is_best_where_all_else_loses():
+    agent = td.QLearning(td.Tabular(1), 2, discount=1.0)
+    agent.update(0, 0, -1.0, None, terminated=True)
+    agent.update(0, 1, 0.0, 0)
+    assert agent.q_values(0).tolist() == [-1, 0]
+    assert agent.greedy(0) == 1
+
+
+def test_an_action_that_only_sometimes_stays_is_learned_in_full():
+    agent = td.QLearning(td.Tabular(1), 2, discount=0.5)
+    for _ in range(5000):
+        agent.update(0, 0, 1.0, None, terminated=True)
+        agent.update(0, 1, 0.0, 0)
+        agent.update(0, 1, 6.0, None, terminated=True)
+    # q = (0.5 q + 6) / 2
+    assert_allclose(agent.q_values(0), [1, 4], atol=0.01)

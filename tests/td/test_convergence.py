@@ -97,8 +97,7 @@ def test_prediction_with_features_that_states_share(kind, discount):
         assert relative_error(learner.predict(table), values, shares, discount == "average") < 0.15
 
 
-# A stake of 0 is a free loop, on which undiscounted Q-learning never unlearns an overestimate.
-@pytest.mark.parametrize(("name", "discount"), [case for case in CASES if case != ("gambler", 1)])
+@pytest.mark.parametrize(("name", "discount"), CASES)
 def test_q_learning(name, discount):
     mdp = MODELS[name]
     exact, live = solve(mdp, discount), sampled(name)[1] > 0
@@ -116,9 +115,7 @@ def test_q_learning(name, discount):
         else:
             learned = agent.q_values(states)[states, policy]
             assert relative_error(learned, exact.values, live) < 0.06, lam
-            # A stake of 0 is then within 1% of the best, yet a policy that takes it gets nothing.
-            if (name, discount) != ("gambler", 0.99):
-                assert relative_error(attained.values, exact.values, live) < 0.06, lam
+            assert relative_error(attained.values, exact.values, live) < 0.06, lam
 
 
 @pytest.mark.parametrize("make", [td.Sarsa, td.ExpectedSarsa])

@@ -1,0 +1,278 @@
+"""What an agent holds, and the reading of its values and its greedy policy."""
+
+import numpy as np
+
+cimport numpy as cnp
+from libc.math cimport INFINITY, isfinite
+from libc.stdint cimport int32_t, int64_t, uint8_t
+from libc.string cimport memcpy
+
+from rlcore._common._arrays cimport bools, doubles, empty, ints, longs, zeros
+from rlcore._common._platform cimport wide_double
+from rlcore._common._random cimport restore_stream, seed_stream, stream_state
+from rlcore._common._runtime cimport Watch
+from rlcore.td._actions cimport (
+    GREEDY, Actor, Choices, Target, action_at, idle_mark, listed_choices, pick_best, score
+)
+from rlcore.td._encoder cimport DENSE, SPARSE, TABLE, Batch, Kind, View, read_state
+from rlcore.td._learner cimport Learner
+from rlcore.td._schedule cimport AUTOMATIC
+from rlcore.td._state cimport Core
+from rlcore.td._tuning cimport tune
+
+from rlcore._common import checks
+
+cnp.import_array()
+
+
+cdef wide_double score_any(
+    const Core* core, Kind kind, const View* x, const Choices* choices, const Actor* actor
+) noexcept nogil:
+    if kind == TABLE:
+        return score(core, TABLE, x, choices, actor.sign, actor.scores)
+    if kind == DENSE:
+        return score(core, DENSE, x, choices, actor.sign, actor.scores)
+    return score(core, SPARSE, x, choices, actor.sign, actor.scores)
+
+
+cdef class Chooser(Learner):
+    """A learner with weights for each action, and the means to choose between them."""
+
+    def _setup_actor(self, Target target, rng):
+        cdef int64_t n = self.core.n_actions
+        self.reader()
+        self.actor_room = zeros(2 * n, cnp.NPY_FLOAT64), empty(n, cnp.NPY_INT32)
+        self.actor.scores = doubles(self.actor_room[0], 2 * n)
+        self.actor.next_scores = self.actor.scores + n
+        self.listed = ints(self.actor_room[1], n)
+        self.actor.target, self.actor.sign = target, 1
+        self._seed(rng)
+        # A policy that changes makes old returns stale, and Q(λ) also cuts its traces short.
+        if n > 1:
+            self.core.reliance = max(self.core.reliance, 0.5 if target == GREEDY else 0.2)
+        if target == GREEDY:
+            self.core.circular_share = max(1 - self.core.discount, 0.01)
+        if self.core.schedule.rule == AUTOMATIC:
+            tune(&self.core, self.coder.kind)
+
+    def _seed(self, rng):
+        seed_stream(&self.actor.stream, rng)
+        seed_stream(&self.tie_stream, stream_state(&self.actor.stream))
+        self.planned = -1
+
+    def _set_sign(self, bint minimize):
+        self.actor.sign = -1 if minimize else 1
+
+    def _set_menu(self, tuple menu):
+        """Remember each state's actions: checked `first_pair` and `actions`, or None for all."""
+        first_pair, actions = menu or (None, None)
+        self.first_pair = longs(first_pair, 0 if menu is None else len(first_pair))
+        self.pair_actions = ints(actions, 0 if actions is None else len(actions))
+        self._menu = menu
+
+    @property
+    def n_actions(self):
+        """The number of actions."""
+        return self.core.n_actions
+
+    @property
+    def minimize(self):
+        """Whether the agent treats what it is paid as a cost."""
+        return self.actor.sign < 0
+
+    @property
+    def epsilon(self):
+        """The chance that `act` draws uniformly from the available actions. It may be set."""
+        return self.actor.epsilon
+
+    @epsilon.setter
+    def epsilon(self, value):
+        cdef double epsilon = checks.real("epsilon", value, 0, 1)
+        self.wait()
+        self.actor.epsilon = epsilon
+
+    cdef object open_mask(self, str name, object mask):
+        if mask is None:
+            return None
+        cdef bint plain = (
+            cnp.PyArray_CheckExact(mask)
+            and cnp.PyArray_TYPE(<cnp.ndarray>mask) == cnp.NPY_BOOL
+            and cnp.PyArray_NDIM(<cnp.ndarray>mask) == 1
+            and cnp.PyArray_ISCARRAY_RO(<cnp.ndarray>mask)
+        )
+        if not plain:
+            mask = checks.flags(name, mask, 1)
+        if len(mask) != self.core.n_actions:
+            raise ValueError(
+                f"{name} must be a mask of {self.core.n_actions} entries, not of {len(mask)}"
+            )
+        return mask
+
+    cdef Choices choices_of(self, const View* x, const uint8_t* mask) noexcept nogil:
+        cdef int64_t action, n = 0
+        if mask != NULL:
+            for action in range(self.core.n_actions):
+                self.listed[n] = <int32_t>action
+                n += mask[action] != 0
+            return Choices(self.listed, n)
+        if self.first_pair != NULL:
+            return listed_choices(self.first_pair, self.pair_actions, x.indices[0])
+        return Choices(NULL, self.core.n_actions)
+
+    cdef double score_choices(self, const View* x, const Choices* choices) noexcept nogil:
+        """Fill `actor.scores`, and return the best of them."""
+        return score_any(&self.core, self.coder.kind, x, choices, &self.actor)
+
+    def _steps_taken(self):
+        """As `steps`, for a caller who holds the agent."""
+        return self.core.history.steps
+
+    def q_values(self, states):
+        """The value of each action in one state, or a row of them for each state of a batch.
+
+        An action that a model made unavailable has -inf, or +inf as a cost.
+
+        Examples
+        --------
+        >>> from rlcore import td
+        >>> td.Sarsa(td.Tabular(2), 2, discount=0.9, initial_weights=[[1, 2], [3, 4]]).q_values(1)
+        array([3., 4.])
+        """
+        cdef Batch batch
+        cdef int64_t t, n, width = self.core.n_actions
+        _opened = self.open_states(&batch, &n, states)
+        values = self.estimate_states(&batch, 1 if n < 0 else n, states)
+        cdef double* rows = <double*>cnp.PyArray_DATA(values)
+        self.wait()
+        if self.actor.has_idled:
+            for t in range(1 if n < 0 else n):
+                self.value_idling(batch.indices[t], rows + t * width)
+        if self.first_pair != NULL:
+            for t in range(1 if n < 0 else n):
+                self.bar_unavailable(batch.indices[t], rows + t * width)
+        return values if n < 0 else values.reshape(n, width)
+
+    def _weights(self):
+        cdef int64_t state, width = self.core.n_actions
+        result = Learner._weights(self)
+        cdef double* rows = <double*>cnp.PyArray_DATA(result)
+        self.wait()
+        for state in range(self.core.n_features if self.actor.has_idled else 0):
+            self.value_idling(state, rows + state * width)
+        return result
+
+    cdef void value_idling(self, int64_t state, double* row) noexcept:
+        """Give each idle action the value of staying once, in place of staying for ever."""
+        cdef View x = View(&state, NULL, 1)
+        cdef Choices choices = self.choices_of(&x, NULL)
+        cdef int64_t k, width = self.core.n_actions
+        cdef double best = 0
+        for k in range(choices.n):
+            best = max(best, self.actor.sign * row[action_at(&choices, k)])
+        for k in range(width):
+            if self.core.lazy.cells[state * width + k].visits == idle_mark() and best > 0:
+                row[k] = self.actor.sign * self.core.discount * best
+
+    cdef void bar_unavailable(self, int64_t state, double* row) noexcept:
+        """Give the worst value to each action that is not on the state's list."""
+        cdef Choices choices = listed_choices(self.first_pair, self.pair_actions, state)
+        cdef int64_t k, width = self.core.n_actions
+        if 0 < choices.n < width:
+            memcpy(self.actor.scores, row, width * sizeof(double))
+            for k in range(width):
+                row[k] = -self.actor.sign * INFINITY
+            for k in range(choices.n):
+                row[action_at(&choices, k)] = self.actor.scores[action_at(&choices, k)]
+
+    def greedy(self, states, available=None):
+        """The best action in one state, or in each of a batch. Exact ties are broken at random.
+
+        Parameters
+        ----------
+        states
+            One state or a batch.
+        available : mask, optional
+            Of the actions: one for all states, or a row for each. The default is as in `act`.
+
+        Returns
+        -------
+        int or ndarray
+            -1 where no action is available, as in a terminal state of a model.
+
+        Examples
+        --------
+        >>> from rlcore import td
+        >>> agent = td.Sarsa(td.Tabular(2), 2, discount=0.9, initial_weights=[[1, 2], [4, 3]])
+        >>> agent.greedy([0, 1])
+        array([1, 0])
+        """
+        cdef Batch batch
+        cdef int64_t t, n, width = self.core.n_actions, mask_stride = 0
+        _opened = self.open_states(&batch, &n, states)
+        cdef int64_t count = 1 if n < 0 else n
+        cdef int64_t cost = 2 * width * (1 + batch.width + self.coder.tilings)
+        if available is not None and checks.numeric("available", available).ndim == 2:
+            masks, mask_stride = checks.flags("available", available), width
+            checks.shape("available", masks, (count, width))
+        else:
+            masks = self.open_mask("available", available)
+        cdef uint8_t* mask = bools(masks, count * width if mask_stride else width)
+        result = empty(count, cnp.NPY_INT64)
+        cdef int64_t* out = longs(result, count)
+        cdef bint finite = True
+        cdef Watch watch
+        if count * cost < 200_000:
+            self.wait()
+            for t in range(count):
+                finite &= self.choose(&batch, t, mask + t * mask_stride, out + t)
+        else:
+            watch = Watch("choosing", count, False)
+            with self, watch, nogil:
+                for t in range(count):
+                    finite &= self.choose(&batch, t, mask + t * mask_stride, out + t)
+                    if watch.interrupted(cost, t):
+                        break
+        if not finite:
+            self.refuse_vectors(states)
+        return out[0] if n < 0 else result
+
+    cdef bint choose(
+        self, const Batch* batch, int64_t t, const uint8_t* mask, int64_t* action
+    ) noexcept nogil:
+        """Find the best action in row `t`, and say whether its value is finite."""
+        cdef View x
+        read_state(&x, &self.coder, self.coder.kind, batch, t, &self.scratch)
+        cdef Choices choices = self.choices_of(&x, mask)
+        action[0] = -1
+        if choices.n == 0:
+            return True
+        cdef double best = self.score_choices(&x, &choices)
+        action[0] = action_at(
+            &choices, pick_best(&self.tie_stream, &choices, self.actor.scores, best)
+        )
+        return isfinite(best)
+
+    def _actor_snapshot(self):
+        cdef int64_t k
+        scores = [self.actor.next_scores[k] for k in range(self.core.n_actions)]
+        return {
+            "stream": stream_state(&self.actor.stream),
+            "tie_stream": stream_state(&self.tie_stream),
+            "next_scores": np.array(scores),
+            "best_next_score": self.actor.best_next_score,
+            "planned": self.planned,
+            "planned_state": self.planned_state,
+        }
+
+    def _resume_actor(self, snapshot):
+        cdef int64_t n = self.core.n_actions
+        restore_stream(&self.actor.stream, snapshot["stream"])
+        restore_stream(&self.tie_stream, snapshot["tie_stream"])
+        scores = checks.floats("next_scores", snapshot["next_scores"], finite=False)
+        checks.shape("next_scores", scores, (n,))
+        memcpy(self.actor.next_scores, doubles(scores, n), n * sizeof(double))
+        self.actor.best_next_score = checks.real("best_next_score", snapshot["best_next_score"])
+        self.planned = checks.integer("planned", snapshot["planned"], -1, n - 1)
+        self.planned_state = snapshot["planned_state"]
+        if self.coder.kind == TABLE and self.core.schedule.rule == AUTOMATIC:
+            self.actor.has_idled = (self.arrays["visits"] == idle_mark()).any()
