@@ -8,9 +8,13 @@ cimport numpy as cnp
 from libc.stdint cimport int32_t, int64_t, uint8_t
 
 from rlcore._common._arrays cimport bools, data_of, doubles, empty, ints, zeros
-from rlcore._common._platform cimport flat_double, flat_int, flat_void, wide_int
+from rlcore._common._platform cimport flat_double, flat_int, flat_void, unlikely, wide_int
+from rlcore._common._runtime cimport Watch
 
 cnp.import_array()
+
+# About how many results are found between two looks at the watch.
+cdef int64_t STRIDE = 1 << 18
 
 ctypedef fused real:
     float
@@ -30,6 +34,17 @@ cdef struct Job:
     double* shares
     int32_t* ends  # for `height` rows at a time
     int64_t height
+    void* watch  # NULL for a short job
+    int64_t row_mask  # `stops_at` polls at each row that has none of these bits
+
+
+cdef inline flat_int is_stopped(const Job* job, int64_t work) noexcept nogil:
+    return job.watch != NULL and (<Watch>job.watch).interrupted(work, -1)
+
+
+cdef inline flat_int stops_at(const Job* job, int64_t t) noexcept nogil:
+    """As `is_stopped`, for a loop whose rows may take only a nanosecond."""
+    return unlikely(t & job.row_mask == 0) and is_stopped(job, STRIDE)
 
 
 cdef inline flat_void read_ends(const Job* job, int64_t start, int64_t n) noexcept nogil:
@@ -87,6 +102,8 @@ cdef inline flat_int blend_rows(
                 sums[k], out[i] = result, <real>result
             decay = job.discount * job.lam
         faults |= has_faults(out + first * width, (last - first) * width)
+        if is_stopped(&job, (last - first) * width):
+            return False
         last = first
     return not faults
 
@@ -115,6 +132,8 @@ cdef inline flat_int window_rows(const Job* shared, real* out, int64_t width) no
             sums[k], shares[k] = 0, 1
             out[start * width + k] = <real>unless(ends[k] > 1, next_values[(end - 1) * width + k])
         for t in range(start + 1, end):
+            if stops_at(&job, t):
+                return False
             ahead = t + job.n - 1
             if ahead >= job.length:
                 for k in range(width):
@@ -130,6 +149,8 @@ cdef inline flat_int window_rows(const Job* shared, real* out, int64_t width) no
         for k in range(width):
             sums[k], shares[k] = 0, 1
         for t in range(end - 1, start - 1, -1):
+            if stops_at(&job, t):
+                return False
             ends = job.ends + (t - first) * width
             for k in range(width):
                 i = t * width + k
@@ -159,6 +180,11 @@ cdef wide_int run_doubles(const Job* job) noexcept nogil:
     if job.width == 1:
         return any_rows(job, <double*>job.out, 1)
     return any_rows(job, <double*>job.out, job.width)
+
+
+cdef bint run(const Job* job, int kind) noexcept:
+    with nogil:
+        return run_singles(job) if kind == cnp.NPY_FLOAT32 else run_doubles(job)
 
 
 def are_plain(dict arrays not None):
@@ -191,7 +217,6 @@ def fill_returns(
     cdef int64_t size = out.size
     cdef int kind = cnp.NPY_FLOAT32 if cnp.PyArray_TYPE(out) == cnp.NPY_FLOAT32 else cnp.NPY_FLOAT64
     cdef Job job
-    cdef bint finite
     if size == 0:
         return True
     job.length, job.width, job.n = len(out), size // len(out), min(n, len(out))
@@ -205,6 +230,12 @@ def fill_returns(
     job.height = min(1 + 4 * job.n + 2048 // job.width, job.length)
     ends = empty(job.height * job.width, cnp.NPY_INT32)
     job.ends = ints(ends, job.height * job.width)
-    with nogil:
-        finite = run_singles(&job) if kind == cnp.NPY_FLOAT32 else run_doubles(&job)
-    return finite
+    job.watch, job.row_mask = NULL, -1
+    if size <= STRIDE:
+        return run(&job, kind)
+    with Watch("summing", None, False) as watch:
+        job.watch = <void*>watch
+        job.row_mask = 0
+        while (job.row_mask + 1) * job.width < STRIDE:
+            job.row_mask = 2 * job.row_mask + 1
+        return run(&job, kind)

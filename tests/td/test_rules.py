@@ -17,6 +17,7 @@ from scipy import sparse
 
 from rlcore import ConvergenceError, DivergenceError, Transitions, problems, td
 from rlcore._common import _runtime
+from rlcore.td._returns import fill_returns
 
 WIDE = np.zeros((1, 10**6))
 
@@ -54,6 +55,16 @@ def test_ctrl_c_stops_a_batch_between_two_steps():
     for n in [400_000] * whole + [rest]:
         twin.learn(*(column[:n] for column in columns))
     assert_array_equal(stopped.weights, twin.weights)
+
+
+@pytest.mark.parametrize("n", [0, 1, 1000])
+def test_ctrl_c_stops_returns_part_way(n):
+    out, zeros, never = np.zeros(10**8), np.zeros(10**8), np.zeros(10**8, bool)
+    last = -1 if n else 0  # the result that is found last
+    out[last] = np.inf
+    with interrupted(0.001):
+        fill_returns(out, zeros, None, zeros, never, never, 0.9, 0.9, n)
+    assert out[last] == np.inf
 
 
 def test_ctrl_c_stops_a_fixed_point():
