@@ -37,6 +37,18 @@ cdef bint all_finite(const double* values, int64_t n) noexcept nogil:
     return none_faulty(values, n)
 
 
+def are_plain_steps(states, rewards, next_states, terminated, truncated):
+    """Whether no column has an index to align, and the rewards and flags need no more checks."""
+    return (
+        cnp.PyArray_CheckExact(states)
+        and cnp.PyArray_CheckExact(next_states)
+        and is_packed(terminated, cnp.NPY_BOOL, 1)
+        and is_packed(truncated, cnp.NPY_BOOL, 1)
+        and is_packed(rewards, cnp.NPY_FLOAT64, 1)
+        and all_finite(<double*>cnp.PyArray_DATA(rewards), cnp.PyArray_SIZE(rewards))
+    )
+
+
 cdef wide_void find_all_tiles(
     const Coder* coder, const double* points, int64_t n, int64_t* active
 ) noexcept nogil:

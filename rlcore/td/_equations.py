@@ -5,6 +5,7 @@ scaled to one size. That shares a weight evenly between repeated features. Unlik
 solution, it also gives the value 0 to an endless loop that pays nothing.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -19,9 +20,16 @@ FEW_UNKNOWNS = 500
 # And up to this many, about a second.
 _SOME_UNKNOWNS = 4000
 
-_LEAST_CONDITION = 1e-11
 _SHIFT = 1e-9
 _REFINEMENTS = 8
+
+
+@functools.cache
+def _regular_solver() -> Callable[[Floats, Floats, Floats, float], Floats | None]:
+    """Imported at first use, because it brings in scipy.linalg."""
+    from rlcore.td._systems import solve_regular
+
+    return solve_regular
 
 
 def _refined(solve: Callable[[Floats], Floats], matrix: Any, target: Floats) -> Floats:
@@ -40,11 +48,6 @@ def _refined(solve: Callable[[Floats], Floats], matrix: Any, target: Floats) -> 
 def _solve_dense(matrix: Floats, target: Floats) -> Floats:
     from scipy.linalg import lapack
 
-    factors, pivots, failed = lapack.dgetrf(matrix)
-    # The features have size 1, so a matrix that is small throughout is only rounding.
-    norm = max(lapack.dlange("1", matrix), 1.0)
-    if not failed and lapack.dgecon(factors, norm)[0] >= _LEAST_CONDITION:
-        return np.asarray(lapack.dgetrs(factors, pivots, target)[0])
     factors, pivots, _ = lapack.dgetrf(matrix + _SHIFT * np.eye(len(matrix)))
     return _refined(lambda right: lapack.dgetrs(factors, pivots, right)[0], matrix, target)
 
@@ -80,7 +83,11 @@ def solve_by_iteration(operator: Any, target: Floats, sizes: Floats, limit: int)
 
 def solve(matrix: Any, target: Floats, sizes: Floats, discount: float) -> Floats:
     """Solve with a dense or sparse matrix. ``sizes`` are the features' sums of squares."""
+    # Nearly dependent features leave a harmless residual. Only discount 1 allows an endless sum.
+    allowed = 1e-7 if discount > 1 - 1e-7 else 1e-4
     is_dense = isinstance(matrix, np.ndarray)
+    if is_dense and (answer := _regular_solver()(matrix, target, sizes, allowed)) is not None:
+        return answer
     if not math.isfinite(sizes.sum() + target.sum() + (matrix if is_dense else matrix.data).sum()):
         raise OverflowError("the features or rewards are too large to square in float64")
     weights, used = np.zeros(len(target)), sizes.nonzero()[0]
@@ -95,14 +102,14 @@ def solve(matrix: Any, target: Floats, sizes: Floats, discount: float) -> Floats
             weights[used] = answer
             return weights
     elif not is_dense:
-        matrix, is_dense = matrix.toarray(), True
+        weights[used] = solve(matrix.toarray(), target, sizes, discount)
+        return weights
 
     scale = sizes**-0.5
     size = abs(scale * target).max()
     matrix, target = matrix * scale * scale[:, None], scale * target / size
     answer = _solve_dense(matrix, target) if is_dense else _solve_sparse(matrix, target)
-    # Nearly dependent features leave a harmless residual. Only discount 1 allows an endless sum.
-    if not abs(target - matrix @ answer).max() <= (1e-7 if discount > 1 - 1e-7 else 1e-4):
+    if not abs(target - matrix @ answer).max() <= allowed:
         raise ConvergenceError(
             "no weights fit these transitions: at this discount they hold a loop that never ends "
             "and never stops paying. Mark the last step of each episode as terminated, add more "

@@ -190,6 +190,8 @@ class Dense(Features, tag="td.Dense"):
         self._setup(Kind.DENSE, checks.integer("n_features", n_features, 1, MAX_FEATURES))
 
     def _unscanned(self, name: str, states: Any) -> States:
+        if (plain := self._plain(states)) is not None:
+            return States._make(plain)
         rows = as_rows(name, states, self.n_features, 2)
         if not (rows.dtype == np.float32 and rows.flags.c_contiguous and rows.flags.aligned):
             rows = checks.floats(name, rows, finite=False)

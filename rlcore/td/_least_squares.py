@@ -15,12 +15,14 @@ from rlcore._common.memory import require_memory
 from rlcore.model.transitions import Transitions
 from rlcore.td._equations import FEW_UNKNOWNS, solve, solve_by_iteration
 from rlcore.td._features import Dense, Features, Tabular, check_features
-from rlcore.td._linear import Stream, read_stream
-from rlcore.td._moments import fill_traces, trace_products
+from rlcore.td._linear import Stream, columns_of, read_stream
+from rlcore.td._moments import fill_traces, short_sums, trace_products
 from rlcore.td._targets import lambda_returns
 
 # Dense vectors go to BLAS in blocks of about this many numbers, which stay in the cache.
 _BLOCK = 1 << 17
+# Up to this many multiplications, a plain loop beats the calls to NumPy.
+SHORT_JOB = 30_000
 
 
 def read_batch(features: Features, transitions: Transitions, *, scan: bool = True) -> Stream:
@@ -32,7 +34,7 @@ def read_batch(features: Features, transitions: Transitions, *, scan: bool = Tru
         )
     if len(transitions) == 0:
         raise ValueError("transitions has no steps")
-    columns = (getattr(transitions, name) for name in Stream._fields)
+    columns = columns_of(transitions)
     return read_stream(features, features._many if scan else features._unscanned, *columns)
 
 
@@ -56,6 +58,9 @@ def _dense(
     x: Floats, following: Floats, steps: Stream, discount: float, lam: float, progress: bool
 ) -> Floats:
     n, width = x.shape
+    if n * width * width <= SHORT_JOB:
+        columns = x, following, steps.rewards, steps.terminated, steps.truncated
+        return solve(*short_sums(*columns, discount, discount * lam), discount)
     require_square(width)
     matrix, (target, sizes, trace) = np.zeros((width, width)), np.zeros((3, width))
     discounts, ended = discount * ~steps.terminated, steps.terminated | steps.truncated

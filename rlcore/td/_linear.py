@@ -1,5 +1,6 @@
 """What `TDLambda` and the agents share: settings, checks of a stream, and storage."""
 
+import operator
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
@@ -11,6 +12,7 @@ from rlcore._common.checks import Flags, Floats
 from rlcore._common.memory import require_memory
 from rlcore._common.storage import Storable
 from rlcore.model.labels import aligned
+from rlcore.td._encoder import are_plain_steps
 from rlcore.td._features import Features, States, check_features
 from rlcore.td._learner import Learner
 from rlcore.td._step_sizes import RobbinsMonro, StepSize, as_schedule, check_step_size
@@ -32,26 +34,35 @@ class Stream(NamedTuple):
     truncated: Flags
 
 
+columns_of = operator.attrgetter(*Stream._fields)
+
+
 def read_stream(features: Features, read: Callable[[str, Any], States], *columns: Any) -> Stream:
     """Check the columns of a `Stream`. The next state of a terminated step may be anything."""
-    given = aligned(dict(zip(Stream._fields, columns, strict=True)))
-    rewards = checks.floats("rewards", given["rewards"], 1)
-    terminated, truncated = (
-        np.zeros(len(rewards), bool) if given[name] is None else checks.flags(name, given[name], 1)
-        for name in ("terminated", "truncated")
-    )
-    states = read("states", given["states"])
-    lengths = {"states": states.n, "terminated": len(terminated), "truncated": len(truncated)}
+    states, rewards, next_states, terminated, truncated = columns
+    if not are_plain_steps(*columns):
+        given = aligned(dict(zip(Stream._fields, columns, strict=True)))
+        states, next_states = given["states"], given["next_states"]
+        rewards = checks.floats("rewards", given["rewards"], 1)
+        terminated, truncated = (
+            np.zeros(len(rewards), bool)
+            if given[name] is None
+            else checks.flags(name, given[name], 1)
+            for name in ("terminated", "truncated")
+        )
+    states = read("states", states)
     try:
-        next_states = read("next_states", given["next_states"])
+        following = read("next_states", next_states)
     except (TypeError, ValueError):
-        next_states = None
-    if next_states is None:
-        next_states = read("next_states", features._blanked(given["next_states"], terminated))
-    for name, length in (*lengths.items(), ("next_states", next_states.n)):
-        if length != len(rewards):
-            raise ValueError(f"{name} has {length} steps, but rewards has {len(rewards)}")
-    return Stream(states, rewards, next_states, terminated, truncated)
+        following = None
+    if following is None:
+        following = read("next_states", features._blanked(next_states, terminated))
+    if not len(rewards) == states.n == len(terminated) == len(truncated) == following.n:
+        lengths = states.n, len(rewards), following.n, len(terminated), len(truncated)
+        for name, length in zip(Stream._fields, lengths, strict=True):
+            if length != len(rewards):
+                raise ValueError(f"{name} has {length} steps, but rewards has {len(rewards)}")
+    return Stream(states, rewards, following, terminated, truncated)
 
 
 class Linear(Storable, Learner):

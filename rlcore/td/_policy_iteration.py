@@ -14,11 +14,31 @@ from rlcore.model.transitions import Transitions
 from rlcore.td._agents import QLearning
 from rlcore.td._equations import solve
 from rlcore.td._features import Dense, Features, Tabular
-from rlcore.td._least_squares import column_sizes, counted, read_batch, require_square, scaled_rows
+from rlcore.td._improvement import improve_policy
+from rlcore.td._least_squares import (
+    SHORT_JOB,
+    column_sizes,
+    counted,
+    read_batch,
+    require_square,
+    scaled_rows,
+)
 from rlcore.td._linear import Stream
+from rlcore.td._moments import short_products
 
-# A policy changes only for a gain above this share of the largest value: less may be rounding.
-_TIE = 1e-9
+
+def _products(left: Floats, right: Floats, groups: Integers, n_groups: int) -> Floats:
+    """For each group of rows, ``left.T @ right``."""
+    if left.size * right.shape[1] <= SHORT_JOB * n_groups:
+        return short_products(left, right, groups, n_groups)
+    sums = np.zeros((n_groups, left.shape[1], right.shape[1]))
+    order = np.argsort(groups.astype(np.min_scalar_type(n_groups)), kind="stable")
+    counts = np.bincount(groups)
+    ends = np.cumsum(counts)
+    for group in np.flatnonzero(counts):
+        rows = order[ends[group] - counts[group] : ends[group]]
+        sums[group] = left.take(rows, 0).T @ right.take(rows, 0)
+    return sums
 
 
 class _DenseFit:
@@ -30,32 +50,22 @@ class _DenseFit:
     def __init__(
         self, features: Features, steps: Stream, actions: Integers, n_actions: int
     ) -> None:
-        width = features.n_features
-        require_square(width * n_actions)
-        order = np.argsort(actions, kind="stable")
-        x, rewards = features._matrix(steps.states)[order], steps.rewards[order]
-        going = ~steps.terminated[order]
-        self.x, self.actions = x[going], actions[order][going]
-        self.following = features._matrix(steps.next_states)[order[going]]
-        self.own = np.zeros((width, n_actions, width, n_actions))
-        target = np.zeros((width, n_actions))
-        ends = np.searchsorted(actions[order], np.arange(n_actions + 1))
-        for action in range(n_actions):
-            rows = slice(ends[action], ends[action + 1])
-            self.own[:, action, :, action] = x[rows].T @ x[rows]
-            target[:, action] = rewards[rows] @ x[rows]
-        self.target, self.sizes = target.ravel(), np.einsum("kaka->ka", self.own).ravel()
+        require_square(features.n_features * n_actions)
+        x, following = features._matrix(steps.states), features._matrix(steps.next_states)
+        self.own = _products(x, x, actions, n_actions)
+        self.target = _products(x, steps.rewards[:, None], actions, n_actions).T.ravel()
+        self.sizes = self.own.diagonal(axis1=1, axis2=2).T.ravel()
+        if steps.terminated.any():
+            going = ~steps.terminated
+            x, following, actions = x[going], following[going], actions[going]
+        self.x, self.following, self.first_pairs = x, following, actions * n_actions
 
     def matrix(self, policy: Integers, discount: float) -> Any:
-        matrix, n_actions = self.own.copy(), self.own.shape[1]
-        pairs = self.actions * n_actions + policy
-        order = np.argsort(pairs.astype(np.min_scalar_type(n_actions**2)), kind="stable")
-        counts = np.bincount(pairs)
-        ends = np.cumsum(counts)
-        for pair in np.flatnonzero(counts):
-            rows = order[ends[pair] - counts[pair] : ends[pair]]
-            block = self.x.take(rows, 0).T @ self.following.take(rows, 0)
-            matrix[:, pair // n_actions, :, pair % n_actions] -= discount * block
+        n_actions, width, _ = self.own.shape
+        blocks = _products(self.x, self.following, self.first_pairs + policy, n_actions**2)
+        blocks *= -discount
+        blocks[:: n_actions + 1] += self.own
+        matrix = blocks.reshape(n_actions, n_actions, width, width).transpose(2, 0, 3, 1)
         return matrix.reshape(len(self.target), -1)
 
 
@@ -190,16 +200,6 @@ def lspi(
     tried = _tried(features, fit.sizes, n_actions)
     sign = -1.0 if transitions.minimize else 1.0
 
-    def improve(weights: Floats, policy: Integers) -> tuple[Integers, float]:
-        """The greedy policy, and the most that it gains in one step."""
-        scores = fit.following @ (sign * weights)
-        tie = _TIE * abs(scores).max(initial=0)
-        if tried is not None:
-            scores[~tried] = -np.inf
-        best, rows = scores.argmax(axis=1), np.arange(len(scores))
-        gains = scores[rows, best] - scores[rows, policy]
-        return np.where(gains > tie, best, policy), gains.max(initial=0)
-
     def agent(weights: Floats) -> QLearning:
         result = QLearning(
             features,
@@ -214,8 +214,8 @@ def lspi(
             result._restore_menu(np.append(0, tried.sum(axis=1).cumsum()), tried.nonzero()[1])
         return result
 
-    weights = closest = np.zeros((features.n_features, n_actions))
-    policy, _ = improve(weights, np.zeros(fit.following.shape[0], np.int64))
+    closest = np.zeros((features.n_features, n_actions))
+    policy = np.zeros(fit.following.shape[0], np.int64) if tried is None else tried.argmax(axis=1)
     seen: dict[bytes, int] = {}
     least, reason = np.inf, f"did not settle in {max_iterations} iterations"
     with Watch("policy iteration", None, progress, "policy") as watch:
@@ -226,12 +226,11 @@ def lspi(
                 break
             weights = solve(fit.matrix(policy, discount), fit.target, fit.sizes, discount)
             weights = weights.reshape(-1, n_actions)
-            better, gain = improve(weights, policy)
-            if np.array_equal(better, policy):
+            gain = improve_policy(policy, fit.following @ (sign * weights), tried)
+            if gain == 0:
                 return agent(weights)
             if gain < least:
                 least, closest = gain, weights
-            policy = better
             watch.tick(iteration)
     if least <= tol:
         return agent(closest)

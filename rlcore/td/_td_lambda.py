@@ -21,7 +21,7 @@ from rlcore._common.checks import Floats
 from rlcore._common.errors import DivergenceError
 from rlcore.model.transitions import Transitions
 from rlcore.td._features import Dense, Features
-from rlcore.td._linear import Discount, Linear, read_stream
+from rlcore.td._linear import Discount, Linear, columns_of, read_stream
 from rlcore.td._prediction import Predictor
 from rlcore.td._step_sizes import StepSize
 
@@ -102,7 +102,7 @@ class TDLambda(Linear, Predictor, tag="td.TDLambda"):
         *,
         progress: bool = True,
     ) -> None:
-        """Learn from steps in order of time, exactly as `update` would from each in turn.
+        """Learn from steps in order of time, as `update` would from each in turn.
 
         The trace carries over from one call to the next, unless the last step ends an episode.
         Bad input anywhere in the batch leaves the learner as it was. After Ctrl-C, `steps` says
@@ -129,14 +129,7 @@ class TDLambda(Linear, Predictor, tag="td.TDLambda"):
         if isinstance(states, Transitions):
             if any(column is not None for column in columns[1:]):
                 raise TypeError("pass a Transitions alone, or else the columns one by one")
-            steps = states
-            columns = (
-                steps.states,
-                steps.rewards,
-                steps.next_states,
-                steps.terminated,
-                steps.truncated,
-            )
+            columns = columns_of(states)
         elif rewards is None or next_states is None:
             raise TypeError("learn takes a Transitions, or states, rewards and next_states")
         features = self.features

@@ -1,0 +1,3 @@
+from rlcore._common.checks import Flags, Floats, Integers
+
+def improve_policy(policy: Integers, scores: Floats, tried: Flags | None) -> float: ...
