@@ -87,7 +87,7 @@ def test_the_api_reference_is_current(api):
 
 
 def test_the_api_reference_covers_every_package(api):
-    packages = {name for name in rlcore.__all__ if inspect.ismodule(getattr(rlcore, name))}
+    packages = {name for name in dir(rlcore) if inspect.ismodule(getattr(rlcore, name))}
     assert {f"rlcore.{name}" for name in packages - {"reference"}} <= set(api["TOPICS"])
 
 

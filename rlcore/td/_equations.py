@@ -73,7 +73,7 @@ def solve_by_iteration(operator: Any, target: Floats, sizes: Floats, limit: int)
     # A restart gets past a breakdown, and past a running residual that has left the true one.
     for _ in range(3):
         with np.errstate(all="ignore"):
-            answer, status = bicgstab(scaled, target / size, answer, rtol=1e-13, maxiter=limit)
+            answer, status = bicgstab(scaled, target / size, x0=answer, rtol=1e-13, maxiter=limit)
             if np.linalg.norm(target / size - scaled @ answer) <= 1e-10:
                 return scale * size * answer
         if status > 0 or not np.isfinite(answer).all():

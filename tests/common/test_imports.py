@@ -73,8 +73,8 @@ def test_only_plot_loads_an_extra():
 
 
 def test_the_lazy_names():
-    assert dir(rlcore) == sorted(rlcore.__all__)
-    for name in rlcore.__all__:
+    assert dir(rlcore) == sorted([*rlcore.__all__, "plot"])
+    for name in dir(rlcore):
         assert getattr(rlcore, name).__name__ in (name, f"rlcore.{name}")
     with pytest.raises(AttributeError, match="no attribute 'solve'"):
         rlcore.solve  # noqa: B018
