@@ -39,7 +39,9 @@ def stream(kind, size, n_steps):
         features, step_size = td.Dense(size), 0.01 / size
         path = rng.normal(size=(n_steps + 1, size))
     never = np.zeros(n_steps, bool)
-    return Workload(features, step_size, (path[:-1], rng.normal(size=n_steps), path[1:], never, never))
+    return Workload(
+        features, step_size, (path[:-1], rng.normal(size=n_steps), path[1:], never, never)
+    )
 
 
 def rollout(shape, dtype=np.float32):
