@@ -13,10 +13,11 @@ demo: $(VENV)/.demo extensions
 test: $(VENV)/.test extensions
 	$(BIN)/python -m pytest $(ARGS)
 
+# cython-lint looks for pycodestyle on the PATH.
 lint: $(VENV)/.lint
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
-	$(BIN)/cython-lint pyx
+	PATH=$(BIN):"$$PATH" cython-lint pyx
 	$(BIN)/mypy
 
 # Every run is saved under .benchmarks/. COMPARE=0001 fails on what is a fifth slower than run 1.
