@@ -136,12 +136,13 @@ cdef class Learner(Guarded):
         arrays = self.arrays = {}
         if self.coder.kind == DENSE:
             # Processors confuse addresses that are a whole number of 4 KiB pages apart.
-            rows = aligned_zeros(3 * ((size | 511) + 129)).reshape(3, -1)[:, :size]
+            rows = aligned_zeros(4 * ((size | 511) + 129)).reshape(4, -1)[:, :size]
             for name, row in zip(("weights", "traces", "frozen")[:2 + offline], rows):
                 arrays[name] = row.reshape(n_actions, -1).T
             core.weights, core.traces = doubles(rows[0], size), doubles(rows[1], size)
             # Only an offline learner has frozen weights, and it never borrows the spare traces.
             core.frozen = core.spare_traces = doubles(rows[2], size)
+            core.spare_state = doubles(rows[3], size)
         else:
             cells = aligned_zeros(4 * size).reshape(-1, n_actions, 4)
             arrays.update(zip(("weights", "traces", "marks", "visits"), cells.transpose(2, 0, 1)))

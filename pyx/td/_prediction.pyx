@@ -1,48 +1,28 @@
 """TD(λ) over a stream of steps."""
 
 cimport numpy as cnp
-from libc.math cimport fabs
 from libc.stdint cimport int64_t, uint8_t
 from libc.string cimport memcpy
 
 from rlcore._common._arrays cimport bools, doubles
 from rlcore._common._platform cimport flat_int, flat_void, prefetch, unlikely, wide_int
 from rlcore._common._runtime cimport Watch
-from rlcore.td._core cimport Lesson, admit, advance, end_episode, estimate, prune_dense, tidy
+from rlcore.td._core cimport Lesson, admit, advance, end_episode, estimate, tidy
 from rlcore.td._encoder cimport (
-    DENSE, SPARSE, TABLE, TILES, Batch, Coder, Encoder, Kind, Scratch, View, read_state
+    DENSE, SPARSE, TABLE, TILES, Batch, Encoder, Kind, Scratch, View, read_state
 )
 from rlcore.td._lazy cimport is_due
 from rlcore.td._learner cimport Learner, as_flag, as_number, steps_per_poll
-from rlcore.td._overlap cimport (
-    MOST_LAGGED, Backlog, Pass, accept_step, can_overlap, clear_backlog, open_backlog, try_step
-)
+from rlcore.td._overlap cimport next_stretch, overlap
 from rlcore.td._schedule cimport AUTOMATIC, CONSTANT
-from rlcore.td._state cimport ACCUMULATING, TRUE_ONLINE, Core, History
-from rlcore.td._vectors cimport dot_change, largest_size
+from rlcore.td._state cimport ACCUMULATING, TRUE_ONLINE, Core
+from rlcore.td._steps cimport Steps, ends_episode
+from rlcore.td._vectors cimport dot_change
 
 cnp.import_array()
 
 # So few cells stay in the cache by themselves.
 cdef int64_t CACHED_CELLS = 8192
-# Fewer steps in a row do not repay opening and clearing a backlog.
-cdef int64_t LEAST_STRETCH = 16
-
-
-cdef struct Steps:
-    int64_t n
-    Batch states, next_states
-    const double* rewards
-    const uint8_t* terminated
-    const uint8_t* truncated
-    const Coder* coder
-    const Scratch* scratch
-    const Scratch* next_scratch
-    double error  # of the last step that was tried
-
-
-cdef inline flat_int ends_episode(const Steps* steps, int64_t t) noexcept nogil:
-    return steps.terminated[t] | steps.truncated[t]
 
 
 cdef inline flat_void fetch_ahead(
@@ -157,70 +137,20 @@ cdef wide_int follow_vectors(
     return stop
 
 
-cdef inline flat_int overlap(
-    Core* core, const Steps* steps, int64_t start, int64_t stop, bint lagged, bint traced
-) noexcept nogil:
-    """Learn from steps until one ends an episode, or has an error that `admit` must judge."""
-    cdef History* history = &core.history
-    cdef Backlog backlog
-    cdef Pass plan
-    cdef double* weights = core.weights
-    cdef const double* rewards = steps.rewards
-    cdef const double* x = steps.states.values + start * core.n_features
-    cdef const double* following = steps.next_states.values + start * core.n_features
-    cdef double error, limit = history.error_limit
-    cdef int64_t t = start
-    open_backlog(&backlog, &plan, core, lagged, traced)
-    while t < stop and not unlikely(ends_episode(steps, t)):
-        error = try_step(&backlog, &plan, weights, x, following, rewards[t])
-        if unlikely(not fabs(error) <= limit):
-            break
-        accept_step(&backlog, error)
-        if traced:
-            prune_dense(core, backlog.newer)
-        history.steps += 1
-        t, x, following = t + 1, x + plan.n, following + plan.n
-    clear_backlog(&backlog, core)
-    history.largest_reward = max(
-        history.largest_reward, largest_size(steps.rewards + start, t - start)
-    )
-    history.episode_steps += t - start
-    history.longest_episode = max(history.longest_episode, history.episode_steps)
-    return t
-
-
-cdef wide_int overlap_any(Core* core, Steps* steps, int64_t start, int64_t stop) noexcept nogil:
-    if core.n_features <= MOST_LAGGED:
-        if core.traced:
-            return overlap(core, steps, start, stop, True, True)
-        return overlap(core, steps, start, stop, True, False)
+cdef wide_int follow_stretch(Core* core, Steps* steps, int64_t start, int64_t stop) noexcept nogil:
     if core.traced:
-        return overlap(core, steps, start, stop, False, True)
-    return overlap(core, steps, start, stop, False, False)
-
-
-cdef int64_t next_stretch(const Steps* steps, int64_t t, int64_t stop) noexcept nogil:
-    """The first step from `t` on that starts a stretch worth overlapping, or else `stop`."""
-    cdef int64_t start = t
-    while t < stop:
-        t += 1
-        if ends_episode(steps, t - 1):
-            start = t
-        elif t - start == LEAST_STRETCH:
-            return start
-    return stop
+        return overlap(core, steps, start, stop, True)
+    return overlap(core, steps, start, stop, False)
 
 
 cdef int64_t follow_dense(Core* core, Steps* steps, int64_t t, int64_t stop) noexcept nogil:
-    cdef int64_t start = next_stretch(steps, t, stop) if can_overlap(core) else stop
-    if start < stop and (steps.states.values == NULL or steps.next_states.values == NULL):
-        start = stop  # float32 rows gain nothing, for they are first widened
+    cdef int64_t start = next_stretch(core, steps, t, stop)
     while True:
         t = follow_vectors(core, steps, t, start)
         if t < start or t == stop:
             return t
-        t = overlap_any(core, steps, t, stop)
-        start = next_stretch(steps, t + 1, stop)
+        t = follow_stretch(core, steps, t, stop)
+        start = next_stretch(core, steps, t + 1, stop)
 
 
 cdef int64_t follow_any(Core* shared, Steps* steps, int64_t start, int64_t stop) noexcept nogil:

@@ -42,6 +42,7 @@ cdef struct Core:
     double* weights
     double* traces
     double* spare_traces  # zeros, which a `Backlog` borrows
+    double* spare_state
     # Offline: the weights as the episode began, and the cells that have changed since.
     double* frozen
     double* spent  # above 0 for those cells: the sum of their default steps, in units of `scale`

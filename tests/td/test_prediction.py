@@ -260,12 +260,14 @@ def test_a_feature_listed_twice_is_a_feature_of_two(step_size, trace):
     assert_allclose(listed.weights, valued.weights, atol=1e-12)
 
 
-@pytest.mark.parametrize("width", [1, 16, 50, 256, 300])
+@pytest.mark.parametrize("width", [1, 16, 50, 128, 300])
 @pytest.mark.parametrize("lam", [0.0, 1e-40, 1e-20, 0.9, 1.0])
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_long_stretches_of_vectors_match_the_reference(width, lam, dtype):
+@pytest.mark.parametrize("layout", ["float32", "two arrays", "one path"])
+def test_long_stretches_of_vectors_match_the_reference(width, lam, layout):
     rng = np.random.default_rng(width)
-    x, following = rng.normal(size=(2, 400, width)).astype(dtype)
+    path = rng.normal(size=(800, width)).astype("f4" if layout == "float32" else "f8")
+    path.flags.writeable, original = False, path.copy()
+    x, following = path[:400], path[1:401] if layout == "one path" else path[400:]
     rewards, (terminated, truncated) = rng.normal(size=400), rng.random((2, 400)) < 0.01
     rewards[300] = 1e9  # An error this large is judged outside the stretch.
     learner = td.TDLambda(td.Dense(width), discount=0.95, lam=lam, step_size=0.01 / width)
@@ -276,6 +278,21 @@ def test_long_stretches_of_vectors_match_the_reference(width, lam, dtype):
         steps = zip(*(column.astype(float) for column in columns), strict=True)
         reference.dense_td_lambda(weights, traces, steps, 0.95, lam, 0.01 / width)
         assert_allclose(learner.weights, weights, rtol=0, atol=1e-12 * abs(weights).max())
+    assert_array_equal(path, original)
+
+
+@pytest.mark.parametrize("width", [20, 300])
+def test_nan_in_a_stretch_leaves_the_learner_as_it_was(width):
+    x = np.random.default_rng(0).normal(size=(101, width))
+    options = {"discount": 0.9, "lam": 0.9, "step_size": 0.01 / width}
+    learner, twin = (td.TDLambda(td.Dense(width), **options) for _ in "ab")
+    bad = x.copy()
+    bad[50, 3] = np.nan
+    with pytest.raises(ValueError, match=r"states\[50, 3\] is nan"):
+        learner.learn(bad[:-1], np.ones(100), bad[1:])
+    for each in learner, twin:
+        each.learn(x[:-1], np.ones(100), x[1:])
+    assert_array_equal(learner.weights, twin.weights)
 
 
 @pytest.mark.parametrize("width", [20, 300])
