@@ -5,6 +5,7 @@ from libc.stdint cimport int64_t, uint64_t
 
 from rlcore._common._arrays cimport data_of, doubles, empty, longs, zeros
 from rlcore._common._platform cimport wide_int, wide_void
+from rlcore._common._runtime cimport Watch
 
 cnp.import_array()
 
@@ -107,8 +108,19 @@ cdef class Encoder:
         cdef int64_t n = self.open_many(&batch, states), tilings = self.coder.tilings
         result = empty(n * tilings, cnp.NPY_INT64)
         cdef int64_t* active = longs(result, n * tilings)
-        with nogil:
+        cdef int64_t start = 0, count, stride = 1 + 200_000 // (tilings * self.coder.n_axes + 1)
+        cdef Watch watch
+        if n <= stride:
             find_all_tiles(&self.coder, batch.values, n, active)
+            return result
+        watch = Watch("encoding", n, False)
+        with watch, nogil:
+            while start < n and not watch.interrupted(200_000, start):
+                count = min(stride, n - start)
+                find_all_tiles(
+                    &self.coder, batch.values + start * batch.width, count, active + start * tilings
+                )
+                start += count
         return result
 
     def _plain(self, states):

@@ -88,8 +88,10 @@ cdef wide_void estimate_all(
 ) noexcept nogil:
     cdef Core core = shared[0]
     scratch.slots = NULL
-    if coder.kind == TABLE and core.n_actions == 1 and not core.offline:
-        core.n_actions = 1
+    # Each call is compiled for the settings that its branch states.
+    if coder.kind == TABLE and core.n_actions == 1 and core.offline:
+        estimate_rows(&core, coder, TABLE, batch, &scratch, start, stop, out)
+    elif coder.kind == TABLE and core.n_actions == 1:
         estimate_rows(&core, coder, TABLE, batch, &scratch, start, stop, out)
     elif coder.kind == TABLE:
         estimate_rows(&core, coder, TABLE, batch, &scratch, start, stop, out)
@@ -237,6 +239,7 @@ cdef class Learner(Guarded):
         cdef double cost = 2.0 * self.core.n_actions * (1 + batch.width + self.coder.tilings)
         cdef int64_t stride = steps_per_poll(cost)
         cdef Watch watch
+        cdef Core core
         if n > stride:
             require_memory(f"the estimates for {n:,} states", 8.0 * n * self.core.n_actions)
         result = empty(size, cnp.NPY_FLOAT64)
@@ -249,10 +252,17 @@ cdef class Learner(Guarded):
                 np.matmul(states, self._weights(), result.reshape(n, -1))
         else:
             watch = Watch("predicting", n, False)
+            # Weights that are read many times each are first packed, as frozen ones are.
+            reused = self.coder.kind != DENSE and n > 8 * self.core.n_features
+            settled = Learner._weights(self) if reused else None
+            packed = doubles(settled, self.core.n_features * self.core.n_actions)
             with self, watch, nogil:
+                core = self.core
+                if packed != NULL:
+                    core.offline, core.frozen = True, packed
                 while start < n and not watch.interrupted(200_000, start):
                     stop = min(start + stride, n)
-                    estimate_all(&self.core, &self.coder, batch, self.scratch, start, stop, out)
+                    estimate_all(&core, &self.coder, batch, self.scratch, start, stop, out)
                     start = stop
         if self.coder.kind == DENSE and not all_finite(out, size):
             self.refuse_vectors(states)

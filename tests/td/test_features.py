@@ -209,3 +209,18 @@ def test_reading_a_batch_of_vectors(n, dtype):
         for read in (agent.q_values, agent.greedy, learner.predict):
             with pytest.raises(ValueError, match=rf"states\[2, 5\] is {bad}"):
                 read(states)
+
+
+def test_a_long_batch_reads_as_its_parts_do():
+    rng = np.random.default_rng(0)
+    points, coder = rng.random((60_000, 2)), td.TileCoder([0, 0], [1, 1], tilings=4, tiles=3)
+    active = reference.tiles(points, np.zeros(2), np.ones(2), 4, 3)
+    assert_array_equal(coder.encode(points), active)
+    for features, states, indices in (
+        (coder, points, active),
+        (td.Tabular(coder.n_features), active[:, 0], active[:, :1]),
+    ):
+        learner = td.TDLambda(features, discount=0.9, lam=0.9)
+        learner.learn(states[:50], np.ones(50), states[1:51])
+        expected = learner.weights[indices].sum(axis=1)
+        assert_allclose(learner.predict(states), expected, atol=1e-14)
