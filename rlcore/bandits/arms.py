@@ -49,7 +49,7 @@ class Source:
     @property
     def gaps(self) -> Floats:
         """How far each arm's mean lies below the best."""
-        return np.subtract(self._means.max(), self._means)
+        return float(self._means.max()) - self._means
 
     def __len__(self) -> int:
         return len(self._means)
@@ -63,7 +63,7 @@ class Source:
 
     def _best_totals(self, times: Integers) -> Floats:
         """What the best arm earns by each time."""
-        return np.multiply(times, self._means.max())
+        return times.astype(np.float64) * float(self._means.max())
 
 
 class Bernoulli(Source):

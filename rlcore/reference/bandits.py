@@ -116,7 +116,7 @@ class Thompson(Policy):
         odds, step = np.linspace(special.logit(low), special.logit(high), points, retstep=True)
         x = special.expit(odds)
         densities = np.exp(a * np.log(x) + b * np.log1p(-x) - special.betaln(a, b))
-        return best_draw(densities, special.betainc(a, b, x), step)
+        return best_draw(densities, np.asarray(special.betainc(a, b, x), np.float64), step)
 
 
 class GaussianThompson(Policy):

@@ -246,7 +246,8 @@ def lstd(
         for t in range(1, len(x)):
             traces[t] += decays[t - 1] * traces[t - 1]
     differences = x - (discount * ~terminated)[:, None] * next_x
-    return np.linalg.lstsq(traces.T @ differences, rewards @ traces, rcond=None)[0]
+    weights = np.linalg.lstsq(traces.T @ differences, rewards @ traces, rcond=None)[0]
+    return np.asarray(weights, np.float64)
 
 
 def lspi(

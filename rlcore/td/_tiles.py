@@ -71,7 +71,7 @@ class TileCoder(Features, tag="td.TileCoder"):
         across = checks.indices("tiles", tiles, 2**31, low=1)
         if across.ndim:
             checks.shape("tiles", across, low.shape)
-        across = np.full(low.shape, across)
+        across = np.full(len(low), across)
         clip = bool(checks.flags("clip", clip, 0))
 
         # An offset grid needs one more tile to cover the box.
