@@ -93,3 +93,16 @@ def check(criterion, random):
 @given(random=st.randoms(use_true_random=True))
 def test_no_shortcut_breaks_the_bound(criterion, random):
     check(criterion, random)
+
+
+@pytest.mark.parametrize("share", [0.999, 1.001])
+def test_a_diffuse_row_that_leans_exactly_toward_the_values_is_not_skipped(share):
+    """Such a row attains the Cauchy-Schwarz bound. It wins if its price is below its lead."""
+    final = np.random.default_rng(0).normal(size=60)
+    lean = (final - final.mean()) / (60 * np.ptp(final))
+    lead = lean @ final
+    transitions = np.tile([np.full(60, 1 / 60), 1 / 60 + lean], (60, 1, 1))
+    mdp = MDP(transitions, rewards=np.tile([0, -share * lead], (60, 1)))
+    solution = dp.solve_finite(mdp, 3, final_values=final)
+    assert solution.policy[-1].tolist() == [int(share < 1)] * 60
+    assert solution.values[0] == pytest.approx(final.mean() + max(1 - share, 0) * lead, abs=1e-12)
