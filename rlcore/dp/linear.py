@@ -42,7 +42,7 @@ ENDLESS_TIME = 1e10
 def best_of_each(groups: Labels | Integers, scores: Floats) -> Integers:
     """The place of the highest score in each group."""
     if groups.min(initial=0) == groups.max(initial=0) and len(groups):
-        return scores.argmax(keepdims=True)
+        return np.array([scores.argmax()])
     order = np.lexsort((scores, groups))
     return order[np.flatnonzero(np.diff(groups[order], append=-1))]
 
