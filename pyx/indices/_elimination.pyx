@@ -13,7 +13,7 @@ steps are applied as one matrix product.
 
 cimport cython
 cimport numpy as cnp
-from libc.math cimport INFINITY, fabs, isfinite
+from libc.math cimport INFINITY, fabs
 from libc.stdint cimport int64_t, uint8_t
 from libc.string cimport memcpy
 from scipy.linalg.cython_blas cimport dasum, dgemm, dgemv, idamax
@@ -44,6 +44,11 @@ cdef double SMALL_PIVOT = 1e-7
 cdef double MAX_SHRINKAGE = 1e4
 # Rewards and times grow with the time that a policy takes to mix, and so does their rounding.
 cdef double MAX_SIZE = 1e10
+# Past this size, rounding is too large to tell a tie from a small gain.
+cdef double EARLY_SIZE = 1e4
+# Over so brief a range of prices, a gain that grows gently moves no index, and counts as level.
+cdef double BRIEF = 1e-10
+cdef double GENTLE = 1e5  # times the rounding
 
 ctypedef fused Item:
     double
@@ -120,7 +125,8 @@ cdef class Elimination:
     The first `passive` rows and columns are the passive states. The rows of the others are kept
     only for a restless arm, where they tell whether it is indexable. There, `peak` is the largest
     reward or time so far, and `blur` is how far rounding could have moved a price at which a
-    state ties. It is infinite if such a state's gain may not be growing as the price falls.
+    state ties. Once rounding has grown large, it is infinite if such a state's gain may not be
+    growing as the price falls. `early_blur` is its value until then.
     """
 
     cdef object arrays
@@ -134,7 +140,7 @@ cdef class Elimination:
     cdef int n, waiting
     cdef int unmarked  # the states from here on are all marked as strict
     cdef readonly int passive
-    cdef readonly double price, peak, blur
+    cdef readonly double price, peak, blur, early_blur
     cdef double condition
     cdef readonly int64_t culprit
 
@@ -223,21 +229,24 @@ cdef class Elimination:
                 pivot += (1 - discount) * self.times[self.passive]
                 self.apply(pivot, self.passive, watch)
 
-    def restless(self, strict, double condition, Watch watch not None):
+    def restless(self, strict, ties, double condition, Watch watch not None):
         """Find Whittle indices until an `Outcome` ends the run. No reward may exceed about 1.
 
-        `strict` marks the states that have been better active at some price. Solving for the
-        matrix multiplied rounding by about `condition`.
+        `strict` marks the states that have been better active at some price, and `ties` is the
+        table of a `Ties`. Solving for the matrix multiplied rounding by about `condition`.
         """
         self.condition, self.unmarked = condition, self.n
         cdef uint8_t* marks = bools(strict, len(self.arrays[4]))
+        if len(strict) != self.n:
+            raise ValueError("a restless arm needs a row for every state")
+        cdef double* table = doubles(ties, 3 * self.n)
         cdef Outcome outcome = FINISHED
         with nogil:
             while self.passive and outcome == FINISHED and not watch.stopped:
-                outcome = self.advance(marks, watch)
+                outcome = self.advance(marks, table, watch)
         return outcome
 
-    cdef Outcome advance(self, uint8_t* strict, Watch watch) noexcept nogil:
+    cdef Outcome advance(self, uint8_t* strict, double* ties, Watch watch) noexcept nogil:
         cdef int64_t n = self.n
         cdef double size = max(1, largest(self.times, n), largest(self.rewards, n))
         if not size < MAX_SIZE:
@@ -247,8 +256,9 @@ cdef class Elimination:
         self.peak = max(self.peak, size)
         cdef int64_t best = best_ratio(self.rewards, self.times, self.passive, self.noise())
         cdef double price = -INFINITY if best < 0 else self.rewards[best] / self.times[best]
-        self.note_ties(self.price)
-        self.note_ties(price)
+        cdef bint brief = self.price - price < BRIEF * (1 + fabs(price))
+        self.note_ties(self.price, brief, ties)
+        self.note_ties(price, brief, ties)
         cdef Outcome outcome = self.inspect(min(price, self.price), strict)
         if outcome != FINISHED or best < 0:
             return STUCK if outcome == FINISHED else outcome
@@ -264,17 +274,32 @@ cdef class Elimination:
         """The size below which a reward or a time cannot be told from 0."""
         return 1024 * UNIT * self.peak
 
-    cdef void note_ties(self, double price) noexcept nogil:
-        if not isfinite(price):
-            return
-        cdef double error = max(self.noise(), 1024 * UNIT * self.condition)
-        cdef double slack = 4 * error * (1 + fabs(price)), time = error / self.blur
+    cdef void note_ties(self, double price, bint brief, double* ties) noexcept nogil:
+        cdef double weight = 1 / (1 + fabs(price))
+        cdef double charge = -1 if weight == 0 else price * weight
+        cdef double size = max(self.peak, self.condition), error = 1024 * UNIT * size
+        # Rounding as a rule stays below this, so anything larger may be a true gain or time.
+        cdef double zero = (32 + 2 * self.n) * UNIT * size, slack = max(4 * error, zero)
+        cdef bint early = size <= EARLY_SIZE
+        cdef double level = max(zero, GENTLE * error) if brief and early else zero
+        cdef double gain, time, steep = max(error / self.blur, level)
+        cdef double* tie
         cdef int64_t i
-        if count_gains(self.rewards, self.times, self.n, 1, price, -slack, slack, time):
+        if count_gains(self.rewards, self.times, self.n, weight, charge, -slack, slack, steep):
             for i in range(self.n):
-                if fabs(self.rewards[i] - price * self.times[i]) <= slack:
-                    time = min(time, self.times[i])
-            self.blur = error / time if time > error else INFINITY
+                gain, time = fabs(weight * self.rewards[i] - charge * self.times[i]), self.times[i]
+                if gain > slack:
+                    continue
+                if fabs(time) > level:
+                    self.blur = max(self.blur, error / fabs(time))
+                if time <= level and not early:
+                    self.blur = INFINITY
+                elif time <= level:
+                    tie = ties + self.states[i]
+                    tie[0], tie[self.n] = max(tie[0], price), max(tie[self.n], -price)
+                    tie[2 * self.n] = max(tie[2 * self.n], gain - zero)
+        if early:
+            self.early_blur = self.blur
 
     cdef Outcome inspect(self, double price, uint8_t* strict) noexcept nogil:
         """See whether every active state stays so as the price falls to `price`."""

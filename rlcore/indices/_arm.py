@@ -1,11 +1,16 @@
-"""A restless arm, and the two ways in which it can fail to get indices."""
+"""A restless arm, and the ways in which it can fail to get indices."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from rlcore._common.checks import Floats
+from rlcore._common.checks import Flags, Floats
 from rlcore._common.errors import ConvergenceError
+
+# Products of a few probabilities below this fall below rounding.
+_RARE = 1e-3
+# A reward this far below the largest takes few such factors to do so.
+_FAINT = 1e-6
 
 
 class NotIndexableError(ValueError):
@@ -25,11 +30,28 @@ def not_indexable(state: int) -> NotIndexableError:
     )
 
 
+def separate_classes() -> ValueError:
+    return ValueError(
+        "the average does not settle this arm's indices: at some subsidy, the optimal policy "
+        "splits the states into separate closed classes; pass a discount such as 0.9999"
+    )
+
+
 def unsettled() -> ConvergenceError:
     return ConvergenceError(
         "float64 cannot settle this arm's indices: under some policy it takes too long to move "
-        "between its states; pass a lower discount"
+        "between its states, or its actions differ by less than rounding; pass a lower discount"
     )
+
+
+def _below(values: Floats, limit: float) -> Flags:
+    return np.asarray((values != 0) & (np.abs(values) < limit))
+
+
+def _lift(values: Floats, limit: float) -> None:
+    """Raise the values below `limit` past 1e-6. Zeros, signs and equalities stay."""
+    small = values[chosen := _below(values, limit)]
+    values[chosen] -= np.sign(small) * _RARE / np.log(np.abs(small))
 
 
 class Arm(NamedTuple):
@@ -55,3 +77,19 @@ class Arm(NamedTuple):
         passive *= shake[:, None]
         active *= shake[:, None]
         return Arm(passive, active, low, high, self.discount)
+
+    def magnified(self) -> "Arm | None":
+        """The arm with its faint probabilities and rewards made plain; None if it has none."""
+        rewards = np.array(self[2:4])
+        faint = _below(rewards, _FAINT)
+        if faint.any():
+            # One factor keeps their ratios, which matter if they are faint beside a huge penalty.
+            rewards[faint] = rewards[faint] / np.abs(rewards[faint]).max() * _RARE
+        elif not any(_below(matrix, _RARE).any() for matrix in self[:2]):
+            return None
+        _lift(rewards, _FAINT)
+        moves = np.array(self[:2])
+        for row in moves.reshape(-1, moves.shape[2]):  # By rows, to need little memory.
+            _lift(row, _RARE)
+            row /= row.sum()
+        return Arm(moves[0], moves[1], rewards[0], rewards[1], self.discount)

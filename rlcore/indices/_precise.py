@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from rlcore._common._runtime import Watch
 from rlcore._common.checks import Floats
-from rlcore.indices._arm import Arm, not_indexable, unsettled
+from rlcore.indices._arm import Arm, not_indexable, separate_classes, unsettled
 
 # A dense arm of this size takes about half a minute.
 _MAX_STATES = 300
@@ -70,6 +70,10 @@ def precise_indices(arm: Arm, watch: Watch) -> Floats:
         rewards, times = table[:, n], table[:, n + 1]
         while not acting.all():
             watch.tick(int(acting.sum()))
+            # A state that ties at every price, and whose other action would close a class.
+            loops = table.diagonal() - np.where(acting, -1, 1)
+            if (np.abs([rewards, times, loops]).max(0) < _TIE).any():
+                raise separate_classes()
             turning = np.flatnonzero(np.where(acting, -times, times) > _TIE)
             if not len(turning) or np.abs(table[:, n:]).max() > _HUGE:
                 raise unsettled()

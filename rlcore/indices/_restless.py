@@ -50,7 +50,7 @@ def whittle(
     ValueError
         Under the average, if an optimal policy splits the states into separate closed classes.
     ConvergenceError
-        If the arm mixes too slowly for float64 to settle its indices.
+        If the arm mixes too slowly, or its actions differ too little, to settle its indices.
 
     Examples
     --------

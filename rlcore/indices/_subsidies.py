@@ -17,19 +17,23 @@ from scipy.linalg import lapack
 from rlcore._common._runtime import Watch
 from rlcore._common.checks import Flags, Floats
 from rlcore._common.errors import ConvergenceError
-from rlcore.indices._arm import Arm, NotIndexableError, not_indexable, unsettled
+from rlcore.indices._arm import Arm, NotIndexableError, not_indexable, separate_classes, unsettled
 from rlcore.indices._chains import in_strips
 from rlcore.indices._elimination import Elimination, Outcome
 from rlcore.indices._precise import precise_indices
 from rlcore.indices._substitution import solve_rows
+from rlcore.indices._ties import SLIVER, Ties
 
-# Subsidies this close count as one, on the scale of the rewards.
-_SLIVER = 1e-7
 # While rewards, times and condition numbers stay below this, rounding stays below a sliver.
 _SAFE_PEAK = 1e4
 # Rounding in a smaller pivot leaves too few digits to check.
 _LEAST_PIVOT = 1e-10
-# Up to this discount, a gain that float64 cannot tell from 0 counts as a tie.
+# On an arm that mixes fast, a blur is some hundred times the error. Up to the first of these, the
+# error is below a sliver. Past the second, two runs have so few digits that they may agree by luck.
+_SAFE_BLUR, _CHECKED_BLUR = 1e-5, 3e-4
+# Rounding may decide the order of indices this close.
+_CROWD = 1e-11
+# Past this discount, powers of 1 − α are gains that float64 cannot tell from a tie.
 _SAFE_DISCOUNT = 0.999
 # Up to this size, more digits cost little, and prove more than a second run in float64.
 _FEW_STATES = 24
@@ -37,10 +41,12 @@ _FEW_STATES = 24
 
 @dataclass
 class _Rounding:
-    """How far rounding may have grown: the largest `peak` and `blur` of any `Elimination`."""
+    """How far rounding may have grown: the ties and the largest figures of any `Elimination`."""
 
+    ties: Ties
     peak: float = 1.0
     blur: float = 0.0
+    early_blur: float = 0.0
 
 
 class _ImpreciseError(Exception):
@@ -97,9 +103,10 @@ def _descend(arm: Arm, indices: Floats, rounding: _Rounding, watch: Watch) -> No
         if resting < n:
             matrix, rewards, times = matrix[np.ix_(states, states)], rewards[states], times[states]
         run = Elimination(matrix, rewards, times, states, indices, resting, price)
-        outcome, price = run.restless(strict, condition, watch), run.price
+        outcome, price = run.restless(strict, rounding.ties.table, condition, watch), run.price
         rounding.peak = max(rounding.peak, run.peak, condition)
         rounding.blur = max(rounding.blur, run.blur)
+        rounding.early_blur = max(rounding.early_blur, run.early_blur)
         if outcome == Outcome.FINISHED:
             return
         acting[states[run.passive :]] = True
@@ -107,6 +114,8 @@ def _descend(arm: Arm, indices: Floats, rounding: _Rounding, watch: Watch) -> No
             raise not_indexable(run.culprit)
         if outcome == Outcome.RETRACTED:
             acting[run.culprit], indices[run.culprit] = False, np.nan
+            if not rounding.ties.seen[run.culprit]:  # Rounding may have hidden that it gained.
+                rounding.blur = np.inf
         elif outcome == Outcome.STUCK and arm.discount == 1 and not _is_unichain(arm.active):
             # A state that ties at every lower subsidy would close a class of its own.
             if (np.minimum(rewards, times)[: run.passive] >= -4 * run.noise()).any():
@@ -126,54 +135,97 @@ def _from_both_ends(arm: Arm, rounding: _Rounding, watch: Watch) -> Floats:
     """
     runs, multichain = np.full((2, len(arm.passive)), np.nan), False
     for sign, side, indices in zip((1, -1), (arm, arm.mirrored()), runs, strict=True):
+        if sign < 0:
+            rounding.ties.mirror()
         try:
             _descend(side, indices, rounding, watch)
         except (_ImpreciseError, _MultichainError) as error:
             # Under the average, a long queue always ends a run so, and the other run checks it.
-            rounding.blur = np.inf if arm.discount < 1 else 0
+            rounding.blur = np.inf if arm.discount < 1 else rounding.early_blur
             multichain |= isinstance(error, _MultichainError)
         else:
             return np.asarray(sign * indices)
+        finally:
+            if sign < 0:
+                rounding.ties.mirror()
     falling, rising = runs[0], -runs[1]
     high, low = np.fmin.reduce(falling), np.fmax.reduce(rising)
-    sliver = _SLIVER * (1 + abs(high))
+    sliver = SLIVER * (1 + abs(high))
     if abs(high - low) <= sliver and not (falling - rising > sliver).any():
         rising[np.isnan(rising)] = (low + high) / 2
         return np.asarray(np.where(np.isnan(falling), rising, falling))
     if multichain:
-        raise ValueError(
-            "the average does not settle this arm's indices: at some subsidy, the optimal policy "
-            "splits the states into separate closed classes; pass a discount such as 0.9999"
-        )
+        raise separate_classes()
     raise unsettled()
 
 
-def _verdict(arm: Arm, rounding: _Rounding, watch: Watch) -> Floats | Exception:
+def _run(arm: Arm, watch: Watch) -> tuple[Floats | Exception, _Rounding]:
+    rounding = _Rounding(Ties(len(arm.passive)))
     try:
-        return _from_both_ends(arm, rounding, watch)
+        return _from_both_ends(arm, rounding, watch), rounding
     except (NotIndexableError, ConvergenceError) as error:
-        return error
+        return error, rounding
 
 
-def _confirmed(first: Floats | Exception, arm: Arm, rounding: _Rounding, watch: Watch) -> bool:
+def _confirmed(first: Floats | Exception, arm: Arm, watch: Watch) -> bool:
     """Whether a second run, which rounds differently, gives the same verdict."""
-    second = _verdict(arm.shaken(), rounding, watch)
+    second, _ = _run(arm.shaken(), watch)
     if isinstance(first, np.ndarray) and isinstance(second, np.ndarray):
-        return np.allclose(first, second[::-1], _SLIVER, _SLIVER)
+        return np.allclose(first, second[::-1], SLIVER, SLIVER)
     return type(first) is type(second)
 
 
+def _ties_hold(indices: Floats, arm: Arm, ties: Ties, watch: Watch) -> bool:
+    """Whether the ties hide no gain, such as faint probabilities add far below rounding.
+
+    With those magnified, the arm must stay indexable, and a tie that could move an index must
+    stay a tie. Three states that share an index count too: in another order, one might turn back.
+    """
+    ranked = np.sort(indices[np.isfinite(indices)])
+    crowded = (ranked[2:] - ranked[:-2] <= _CROWD * (1 + np.abs(ranked[2:]))).any()
+    # With no rewards, every gain is exactly 0 at the one price where states tie.
+    if not ((crowded or ties.seen.any()) and np.any(arm[2:4])):
+        return True
+    away, few = ties.away_from(indices), len(indices) <= _FEW_STATES
+    if (magnified := arm.magnified()) is None:
+        return not ties.inexact.any()
+    if (ties.inexact & away).any() or (few and (ties.seen & ~away).any()):
+        return False
+    try:
+        second, rounding = _run(magnified, watch)
+    except ValueError:
+        return not away.any()
+    if not away.any():
+        return not isinstance(second, NotIndexableError)
+    if isinstance(second, Exception) or rounding.blur >= 1:
+        return False
+    kept = rounding.ties.away_from(second) & ~rounding.ties.inexact
+    return all((kept & (np.isinf(second) == np.isinf(indices)))[away])
+
+
+def _settled(first: Floats | Exception, arm: Arm, rounding: _Rounding, watch: Watch) -> bool:
+    """Whether the verdict of a run in float64 can be trusted."""
+    near_one, fast = _SAFE_DISCOUNT < arm.discount < 1, rounding.peak <= _SAFE_PEAK
+    if isinstance(first, ConvergenceError) or (near_one and rounding.ties.seen.any()):
+        return False
+    if isinstance(first, NotIndexableError):
+        # The reversal was far above rounding. Only under the average can a tie have caused it:
+        # there the other action may close a class, and so lead to quite other values.
+        if arm.discount == 1 and (rounding.ties.seen.any() or rounding.early_blur >= 1):
+            return False
+        if fast and not near_one:
+            return True
+    if not fast or rounding.blur > (SLIVER if near_one else _SAFE_BLUR):
+        checkable = rounding.blur < 1 and (near_one or rounding.early_blur < _CHECKED_BLUR)
+        if not (checkable and len(arm.passive) > _FEW_STATES and _confirmed(first, arm, watch)):
+            return False
+    return isinstance(first, Exception) or _ties_hold(first, arm, rounding.ties, watch)
+
+
 def checked_indices(arm: Arm, watch: Watch) -> Floats:
-    """The indices. Where rounding could have grown, a second run or more digits decide."""
-    n, rounding = len(arm.passive), _Rounding()
-    first = _verdict(arm, rounding, watch)
-    near_one = _SAFE_DISCOUNT < arm.discount < 1
-    settled = rounding.peak <= _SAFE_PEAK and not (near_one and rounding.blur > _SLIVER)
-    if isinstance(first, ConvergenceError):
-        settled = False
-    elif not settled and rounding.blur < 1 and n > _FEW_STATES:
-        settled = _confirmed(first, arm, rounding, watch)
-    if not settled:
+    """The indices. Where rounding could have decided them, further runs or more digits do."""
+    first, rounding = _run(arm, watch)
+    if not _settled(first, arm, rounding, watch):
         return precise_indices(arm, watch)
     if isinstance(first, Exception):
         raise first
