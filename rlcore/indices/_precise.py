@@ -64,7 +64,7 @@ def precise_indices(arm: Arm, watch: Watch) -> Floats:
     n = len(arm.passive)
     if n > _MAX_STATES:
         raise unsettled()
-    indices, acting, strict = np.empty(n), np.zeros(n, np.bool_), np.zeros(n, np.bool_)
+    indices, acting, strict = np.full(n, -np.inf), np.zeros(n, np.bool_), np.zeros(n, np.bool_)
     with localcontext(Context(_DIGITS)):
         table = _all_passive(arm, watch)
         rewards, times = table[:, n], table[:, n + 1]
@@ -75,16 +75,17 @@ def precise_indices(arm: Arm, watch: Watch) -> Floats:
             if (np.abs([rewards, times, loops]).max(0) < _TIE).any():
                 raise separate_classes()
             turning = np.flatnonzero(np.where(acting, -times, times) > _TIE)
-            if not len(turning) or np.abs(table[:, n:]).max() > _HUGE:
+            if np.abs(table[:, n:]).max() > _HUGE:
                 raise unsettled()
+            if not len(turning):  # Only under the average: no price makes the others active.
+                break
             state = turning[np.argmax(rewards[turning] / times[turning])]
             price = rewards[state] / times[state]
             gains = (rewards - price * times) / (1 + abs(price))
             if (lost := strict & (gains < -_TIE)).any():
                 raise not_indexable(int(lost.argmax()))
             strict |= gains > _TIE
-            if not strict[state]:
-                indices[state] = price
+            indices[~strict & (gains >= -_TIE)] = price
             # Each state's column gives the effect of switching its action, either way.
             sign = -1 if acting[state] else 1
             row = table[state] / _pivot(table[state, state] - sign)

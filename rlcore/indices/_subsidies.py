@@ -47,6 +47,7 @@ class _Rounding:
     peak: float = 1.0
     blur: float = 0.0
     early_blur: float = 0.0
+    multichain: bool = False  # Whether a descent ended at a policy with several closed classes.
 
 
 class _ImpreciseError(Exception):
@@ -133,7 +134,7 @@ def _from_both_ends(arm: Arm, rounding: _Rounding, watch: Watch) -> Floats:
     A policy that mixes slowly is as a rule optimal only on a sliver of subsidies, as in a queue
     with a long buffer. The states that neither run reaches have their indices in that sliver.
     """
-    runs, multichain = np.full((2, len(arm.passive)), np.nan), False
+    runs = np.full((2, len(arm.passive)), np.nan)
     for sign, side, indices in zip((1, -1), (arm, arm.mirrored()), runs, strict=True):
         if sign < 0:
             rounding.ties.mirror()
@@ -142,7 +143,7 @@ def _from_both_ends(arm: Arm, rounding: _Rounding, watch: Watch) -> Floats:
         except (_ImpreciseError, _MultichainError) as error:
             # Under the average, a long queue always ends a run so, and the other run checks it.
             rounding.blur = np.inf if arm.discount < 1 else rounding.early_blur
-            multichain |= isinstance(error, _MultichainError)
+            rounding.multichain |= isinstance(error, _MultichainError)
         else:
             return np.asarray(sign * indices)
         finally:
@@ -154,7 +155,7 @@ def _from_both_ends(arm: Arm, rounding: _Rounding, watch: Watch) -> Floats:
     if abs(high - low) <= sliver and not (falling - rising > sliver).any():
         rising[np.isnan(rising)] = (low + high) / 2
         return np.asarray(np.where(np.isnan(falling), rising, falling))
-    if multichain:
+    if rounding.multichain:
         raise separate_classes()
     raise unsettled()
 
@@ -175,21 +176,21 @@ def _confirmed(first: Floats | Exception, arm: Arm, watch: Watch) -> bool:
     return type(first) is type(second)
 
 
-def _ties_hold(indices: Floats, arm: Arm, ties: Ties, watch: Watch) -> bool:
+def _ties_hold(indices: Floats, arm: Arm, first: _Rounding, watch: Watch) -> bool:
     """Whether the ties hide no gain, such as faint probabilities add far below rounding.
 
     With those magnified, the arm must stay indexable, and a tie that could move an index must
     stay a tie. Three states that share an index count too: in another order, one might turn back.
     """
-    ranked = np.sort(indices[np.isfinite(indices)])
+    ties, ranked = first.ties, np.sort(indices[np.isfinite(indices)])
     crowded = (ranked[2:] - ranked[:-2] <= _CROWD * (1 + np.abs(ranked[2:]))).any()
     # With no rewards, every gain is exactly 0 at the one price where states tie.
     if not ((crowded or ties.seen.any()) and np.any(arm[2:4])):
         return True
-    away, few = ties.away_from(indices), len(indices) <= _FEW_STATES
     if (magnified := arm.magnified()) is None:
         return not ties.inexact.any()
-    if (ties.inexact & away).any() or (few and (ties.seen & ~away).any()):
+    away = ties.away_from(indices)
+    if (ties.inexact & away).any() or (len(indices) <= _FEW_STATES and not first.multichain):
         return False
     try:
         second, rounding = _run(magnified, watch)
@@ -219,7 +220,7 @@ def _settled(first: Floats | Exception, arm: Arm, rounding: _Rounding, watch: Wa
         checkable = rounding.blur < 1 and (near_one or rounding.early_blur < _CHECKED_BLUR)
         if not (checkable and len(arm.passive) > _FEW_STATES and _confirmed(first, arm, watch)):
             return False
-    return isinstance(first, Exception) or _ties_hold(first, arm, rounding.ties, watch)
+    return isinstance(first, Exception) or _ties_hold(first, arm, rounding, watch)
 
 
 def checked_indices(arm: Arm, watch: Watch) -> Floats:

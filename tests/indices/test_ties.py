@@ -94,6 +94,16 @@ def test_normal_tails_in_a_large_arm(discount):
     assert found[-1] > -0.009
 
 
+def test_a_vast_index_is_not_taken_for_an_infinite_one():
+    passive, active, low, high = arm_of(
+        [[0, 1], [0, 0], [1, 2]], [[2], [1], [2]], [4, 7, 2], [3, 7, 5]
+    )
+    passive[0, 2], active[2, 0] = 2.0**-36, 2.0**-35
+    passive[0, 0] -= passive[0, 2]
+    active[2, 2] -= active[2, 0]
+    assert_exact((passive, active, low, high), 1)
+
+
 def test_a_tie_between_closed_classes_is_no_loss_of_indexability():
     """Acting for ever earns -1 in state 1 and in state 3."""
     passive, active = [[1, 3], [0, 2], [0, 0], [1, 2]], [[3], [1], [1], [3]]
