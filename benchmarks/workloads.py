@@ -1,7 +1,8 @@
 """The models on which the exact solvers are timed.
 
 To add a family, add a line to HOLD_OUTS, then record the peers' best settings for it with
-`python -m benchmarks.peers.dp.search`.
+`python -m benchmarks.peers.dp.search`. Once the solver has been tuned on a hold-out, move that
+one to REVISITED and write another.
 """
 
 from collections.abc import Callable
@@ -56,16 +57,24 @@ TUNED = [
     Workload("garnet-million", partial(garnet, 1_000_000), "discounted", 0.99),
 ]
 
-# Written after the default solver was tuned, and never chosen or resized by how it does on them.
-HOLD_OUTS = [
-    Workload("firm", families.firm, "discounted", 0.5),
+# Hold-outs at first, until the default solver was tuned on them too.
+REVISITED = [
     Workload("perishable", families.perishable, "discounted", 0.95),
     Workload("maintenance", families.maintenance, "discounted", 0.99),
-    Workload("reservoir", families.reservoir, "discounted", 0.995),
     Workload("airline", families.airline, "discounted", 0.9999),
-    Workload("epidemic", families.epidemic, "discounted", 0.9999),
-    Workload("admission", families.admission, "average", target=10),
     Workload("roads", families.roads, "total"),
 ]
 
-WORKLOADS = TUNED + HOLD_OUTS
+# The default solver was never tuned on these, and none was chosen or resized by how it does.
+HOLD_OUTS = [
+    Workload("firm", families.firm, "discounted", 0.5),
+    Workload("projects", families.projects, "discounted", 0.9),
+    Workload("sourcing", families.sourcing, "discounted", 0.98),
+    Workload("reservoir", families.reservoir, "discounted", 0.995),
+    Workload("battery", families.battery, "discounted", 0.999),
+    Workload("epidemic", families.epidemic, "discounted", 0.9999),
+    Workload("admission", families.admission, "average", target=10),
+    Workload("weeds", families.weeds, "total"),
+]
+
+WORKLOADS = TUNED + REVISITED + HOLD_OUTS

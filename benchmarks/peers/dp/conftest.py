@@ -4,7 +4,7 @@ import pytest
 
 from benchmarks.conftest import OURS, results
 from benchmarks.peers.dp.trial import Files
-from benchmarks.workloads import HOLD_OUTS, TUNED, WORKLOADS
+from benchmarks.workloads import HOLD_OUTS, REVISITED, TUNED, WORKLOADS
 
 
 @pytest.fixture(scope="session", params=WORKLOADS, ids=lambda workload: workload.name)
@@ -24,10 +24,11 @@ def speed_up(workload):
 
 
 def pytest_terminal_summary(terminalreporter):
-    """Geometric means of the speed-ups: tuned workloads by criterion, then the hold-outs."""
+    """Geometric means of the speed-ups: tuned workloads by criterion, revisited, hold-outs."""
     groups = {}
     for workload in TUNED:
         groups.setdefault(f"tuned, {workload.criterion}", []).append(workload)
+    groups["revisited"] = REVISITED
     groups["hold-outs, discounted"] = [w for w in HOLD_OUTS if w.criterion == "discounted"]
     groups["hold-outs, all"] = HOLD_OUTS
     for name, workloads in groups.items():
