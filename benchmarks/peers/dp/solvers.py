@@ -65,7 +65,7 @@ class QuantEcon(Solver):
             "discounted": [
                 {"method": "mpi", "k": 20},
                 {"method": "pi"},
-                *({"method": "mpi", "k": k} for k in (5, 3, 10, 50, 100, 300, 1000, 1)),
+                *({"method": "mpi", "k": k} for k in (5, 3, 10, 30, 50, 100, 300, 1000, 1)),
                 {"method": "vi"},
             ],
         }.get(workload.criterion, [])
