@@ -45,6 +45,8 @@ def module_path(source: Path) -> Path:
 def stage_declarations() -> Path:
     """Lay the ``.pxd`` files out by module name, the only way in which Cython finds them."""
     root = BUILD / "pxd"
+    for stale in root.glob("rlcore/*/_[!_]*.pxd"):
+        stale.unlink()
     for source in SOURCES.glob("*/*.pxd"):
         target = root / module_path(source)
         target.parent.mkdir(parents=True, exist_ok=True)

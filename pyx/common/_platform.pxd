@@ -15,6 +15,12 @@ cdef extern from "platform.h" nogil:
     ctypedef double flat_double "RL_FLAT double"
     ctypedef int64_t flat_int "RL_FLAT int64_t"
 
+    # An argument whose memory no other argument reaches, so a loop that writes it can vectorise.
+    ctypedef double* Apart "double* RL_APART"
+    # Numbers that are added side by side. GCC would take a sum's parts apart one at a time.
+    ctypedef double Four "rl_four"
+    ctypedef double Two "rl_two"
+
     void prefetch "rl_prefetch"(const void* address)
     bint unlikely "rl_unlikely"(bint condition)
     uint64_t high_product "rl_high_product"(uint64_t a, uint64_t b)

@@ -13,6 +13,10 @@
 #endif
 #define RL_FLAT __attribute__((always_inline))
 
+#define RL_APART __restrict
+typedef double rl_four __attribute__((vector_size(32)));
+typedef double rl_two __attribute__((vector_size(16)));
+
 #define rl_prefetch(address) __builtin_prefetch(address)
 #define rl_unlikely(condition) __builtin_expect(!!(condition), 0)
 #define rl_high_product(a, b) ((uint64_t)(((unsigned __int128)(a) * (b)) >> 64))

@@ -5,9 +5,8 @@ from libc.math cimport fabs
 from libc.stdint cimport int64_t, uint8_t
 
 from rlcore._common._arrays cimport bools, doubles, longs, zeros
-from rlcore._common._platform cimport flat_void, wide_void
+from rlcore._common._platform cimport Apart, flat_void, wide_void
 from rlcore._common._runtime cimport Watch
-from rlcore.td._vectors cimport Apart
 
 cnp.import_array()
 

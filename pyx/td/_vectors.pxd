@@ -2,15 +2,7 @@
 from libc.stdint cimport INT64_MAX, int64_t
 from libc.string cimport memcpy
 
-from rlcore._common._platform cimport flat_double
-
-
-cdef extern from *:
-    # An argument whose memory no other argument reaches, so a loop that writes it can vectorise.
-    ctypedef double* Apart "double* __restrict"
-    # Numbers that are added side by side. GCC would take a sum's parts apart one at a time.
-    ctypedef double Four "double __attribute__((vector_size(32)))"
-    ctypedef double Two "double __attribute__((vector_size(16)))"
+from rlcore._common._platform cimport Four, Two, flat_double
 
 
 cdef inline flat_double add_eight(double* parts) noexcept nogil:
