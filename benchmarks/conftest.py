@@ -5,6 +5,7 @@ from collections import defaultdict
 from time import perf_counter
 
 import pytest
+from pytest_benchmark.session import PerformanceRegression
 
 OURS = "rlcore"
 ROUND_SECONDS = 0.002
@@ -78,8 +79,7 @@ def table_row(job, entries):
     return job, duration(ours), rival, duration(rivals[rival]), f"{ratio:,.2f}×", verdict
 
 
-@pytest.hookimpl(trylast=True)
-def pytest_terminal_summary(terminalreporter):
+def write_table(terminalreporter):
     rows = [table_row(job, entries) for job, entries in results.items() if OURS in entries]
     if not rows:
         return
@@ -92,3 +92,14 @@ def pytest_terminal_summary(terminalreporter):
     terminalreporter.section("speed-ups (median times)")
     for row in rows:
         terminalreporter.write_line("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+@pytest.hookimpl(wrapper=True, trylast=True)
+def pytest_terminal_summary(terminalreporter):
+    try:
+        return (yield)
+    except PerformanceRegression:
+        # The plugin has listed them, and would bury the list under a traceback.
+        pytest.exit("the benchmarks listed above have slowed down", returncode=1)
+    finally:
+        write_table(terminalreporter)
