@@ -30,6 +30,8 @@ from rlcore.model._rows import Rows
 MODIFIED_STEPS = 20
 # Relative value iteration goes this share of the way, so that periodic chains settle.
 DAMPING = 0.75
+# Damped evaluations may go on for this many rounds with no new least residual.
+DAMPED_ROUNDS = 1000
 
 
 class SlowMixing(Exception):
@@ -95,8 +97,10 @@ class Iteration:
             # A precise residual leaves out each state's own rounding, so it can fall below theirs.
             enough = goal if estimate.precise and rounding >= goal else goal - rounding
             stuck = size <= (enough if estimate.precise else rounding)
-            if not stuck and (stuck := stall.check(size, estimate)) and self.solver.stop_damping():
-                stuck, stall = False, Stall(job)
+            if not stuck:
+                stuck = stall.check(size, estimate)
+                if (stuck or stall.rounds > DAMPED_ROUNDS) and self.solver.stop_damping():
+                    stuck, stall = False, Stall(job)
             ended = stuck and (estimate.precise or not sharpen)
             if ended or job.spent or self.sweep.largest > self.ceiling:
                 return False
@@ -145,6 +149,9 @@ class Iteration:
         if (found := found or solver.iterate(source, goal)) is None:
             found = solver.eliminate(source if aim is None else self._sound_residual(), goal)
         step, self.evaluated = found
+        if self.ceiling < math.inf:
+            # A step this long ends the run in any case, and must not overflow on the way.
+            step = np.clip(step, -4 * self.ceiling, 4 * self.ceiling)
         self.estimate.move(step)
 
     def slide(self, aim: float, limit: int, order: Integers | None = None) -> None:

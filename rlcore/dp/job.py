@@ -123,8 +123,10 @@ class Job:
                 return answer
             if math.isnan(bound) or not np.isfinite(values).all():
                 raise ConvergenceError(OVERFLOW)
-            # Values far below the rounding of a typical reward are as good as 0.
-            wanted = self.tol or max(wanted, 4 * EPSILON * self.typical_reward(answer.mdp))
+            # Values far below the rounding of a typical reward are as good as 0. If all are
+            # exactly 0, only the rewards give a scale.
+            floor = 4 * EPSILON if wanted else RELATIVE_TOL
+            wanted = self.tol or max(wanted, floor * self.typical_reward(answer.mdp))
             gaining = best is None or bound < 0.5 * best.error_bound
             best = answer if best is None or bound <= 4 * best.error_bound else best
             if bound <= wanted:

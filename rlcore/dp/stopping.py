@@ -30,6 +30,9 @@ class Bounded(NamedTuple):
 
 def _proves(iteration: Iteration, bonus: float) -> bool:
     """Whether every state's own residual ends up with the sign opposite to the bonus."""
+    # Damping would hide the policies that take too long, and only put off meeting the ceiling.
+    iteration.solver.stop_damping()
+    iteration.solver.damped = False
     iteration.settle(abs(bonus) / 2, bonus)
     return iteration.size + iteration.estimate.rounding < abs(bonus)
 

@@ -1,8 +1,10 @@
 """Models where a policy takes astronomically many steps, or one value dwarfs the rest."""
 
+import gymnasium
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from gymnasium.envs.toy_text.frozen_lake import generate_random_map
 
 from rlcore import MDP, dp, problems
 from rlcore.reference import dp as reference
@@ -78,3 +80,22 @@ def test_a_model_with_time_in_its_state_takes_one_pass(discount, backward):
     solution = dp.solve_total(mdp) if discount == 1 else dp.solve_discounted(mdp, discount)
     assert_within_bound(solution, (expected[::-1] if backward else expected).ravel(), digits=13)
     assert solution.iterations <= 3
+
+
+def test_a_large_frozen_lake_under_the_total_criterion():
+    """Away from the holes, a policy can wander all but for ever at no loss."""
+    lake = gymnasium.make("FrozenLake-v1", desc=generate_random_map(100, 0.9, seed=1))
+    mdp = MDP.from_gymnasium(lake)
+    solution, arrays = dp.solve_total(mdp), reference.arrays(mdp)
+    assert solution.error_bound < 1e-8
+    assert reference.evaluate(arrays, solution.policy, 1 - 1e-13) == pytest.approx(
+        solution.values, abs=1e-7
+    )
+    assert (reference.sweep(arrays, solution.values, 1.0)[0] <= solution.values + 1e-8).all()
+
+
+def test_a_gain_of_exactly_zero_takes_its_scale_from_the_rewards():
+    mdp = problems.grid(60, shuffle=True, rng=0)
+    solution = dp.solve_average(mdp)
+    assert solution.gain == 0
+    assert solution.error_bound <= 1e-8
