@@ -18,7 +18,7 @@ cdef class Chain:
     cdef int64_t* held
     cdef double discount, low, high
     cdef object memory, chances, columns
-    cdef readonly int64_t n, n_entries, products, changes
+    cdef readonly int64_t n, n_entries, changes
 
     cdef int turn_to(self, const int64_t* pairs) except -1 nogil
     cdef int pack(self) except -1 nogil

@@ -114,7 +114,7 @@ cdef class Chain:
     """The matrix `discount * P` of the policy last given to `follow`.
 
     Sparse rows are copied side by side, so that a product reads nothing else. Dense ones are
-    read where they lie. `products` counts the products so far, and `changes` the changed rows.
+    read where they lie. `changes` counts the rows that have changed so far.
     """
 
     def __cinit__(self, Rows rows not None, double discount, Watch watch not None):
@@ -225,7 +225,6 @@ cdef class Chain:
         for part in range(1, threads):
             self.low = min(self.low, extremes[2 * part])
             self.high = max(self.high, extremes[2 * part + 1])
-        self.products += 1
         self.watch.interrupted(self.n_entries + 2 * n, -1)
 
     cdef void multiply_transposed(self, const double* x, double* y) noexcept nogil:
@@ -242,7 +241,6 @@ cdef class Chain:
                 continue
             for entry in range(model.first_entry[state], model.first_entry[state + 1]):
                 y[model.columns[entry]] += flow * model.probabilities[entry]
-        self.products += 1
         self.watch.interrupted(self.n_entries + 2 * self.n, -1)
 
     def product(self, vector not None, bint transposed):

@@ -6,7 +6,6 @@ class Chain:
     rows: Rows
     n: int
     n_entries: int
-    products: int
     changes: int
     def __init__(self, rows: Rows, discount: float, watch: Watch) -> None: ...
     def follow(self, policy: Integers) -> None: ...

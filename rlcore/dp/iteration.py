@@ -19,7 +19,7 @@ from rlcore.dp._pairs import pair_values
 from rlcore.dp._seidel import Seidel
 from rlcore.dp._sweep import Sweep
 from rlcore.dp.job import OVERFLOW, Job
-from rlcore.dp.linear import FEW_STATES, PolicySolver
+from rlcore.dp.linear import FACTORED, FEW_STATES, PolicySolver
 from rlcore.dp.repair import repair
 from rlcore.dp.rule import Rule
 from rlcore.dp.stall import Stall
@@ -67,6 +67,7 @@ class Iteration:
         # Values beyond this end a run that is meant to move them only slightly.
         self.ceiling = math.inf
         self.sound_policy: Integers | None = None
+        self.horizons = [1e6, 1e4] if discount == 1 and blocks is not None else []
         if start is not None:
             self.estimate.start_from(np.where(self.sweep.policy < 0, 0.0, start))
         if not (job.method == "auto" and self.rule.direction):
@@ -176,7 +177,9 @@ class Iteration:
         job, estimate, method = self.job, self.estimate, self.job.method
         floor = 0.0 if estimate.precise else 0.25 * estimate.rounding
         aim = max(0.7 * enough, floor)
-        if method == "auto" and not careful:
+        if method == "auto" and self.solver.was_damped and self.horizons:
+            self._discount_first(self.horizons.pop())
+        elif method == "auto" and not careful:
             job.used = self.rule.step(self, size, aim)
         elif method == "auto":
             self.evaluate(max(1e-12 * size, 0.1 * floor))
@@ -201,6 +204,19 @@ class Iteration:
             self.evaluate(max(aim, 1e-12 * size))
         self.fresh = False
         self._improve()
+
+    def _discount_first(self, horizon: float) -> None:
+        """Step to the discounted values, whose policy has no pockets that are all but closed.
+
+        With many such pockets, policy iteration for the average wanders from one to another.
+        """
+        estimate = self.estimate
+        nearby = Iteration(self.rows, 1 - 1 / horizon, Job(self.job.watch), None, estimate.blocks)
+        nearby.settle(1e-3 * nearby.size / horizon, 0.0, False)
+        estimate.start_from(nearby.estimate.values)
+        self.sweep.policy[:] = nearby.sweep.policy
+        self.solver = self._solver_for(self.job)
+        self.solver.rung = FACTORED
 
     def _improve(self) -> None:
         self.estimate.improve()

@@ -126,9 +126,13 @@ class PolicySolver:
         """Whether the last solve was by complete factors."""
         return self._factors is not None and self._factors.exact
 
+    @property
+    def was_damped(self) -> bool:
+        return self._factors is not None and self._factors.loss > 0
+
     def stop_damping(self) -> bool:
         """If the last solve was damped, solve exactly from now on, and say so."""
-        if self._factors is None or self._factors.loss == 0:
+        if not self.was_damped:
             return False
         self.damped, self._factors = False, None
         return True

@@ -99,3 +99,24 @@ def test_a_gain_of_exactly_zero_takes_its_scale_from_the_rewards():
     solution = dp.solve_average(mdp)
     assert solution.gain == 0
     assert solution.error_bound <= 1e-8
+
+
+def test_the_average_on_a_slippery_floor_with_many_cheap_pockets():
+    """Each pocket is all but closed under a greedy policy. For any h, Th - h encloses the gain."""
+    side, rng = 120, np.random.default_rng(0)
+    row, column = np.divmod(np.arange(side**2), side)
+    ahead = np.stack(
+        [
+            np.clip(row + down, 0, side - 1) * side + np.clip(column + right, 0, side - 1)
+            for down, right in ((-1, 0), (0, 1), (1, 0), (0, -1))
+        ],
+        axis=1,
+    )
+    targets = np.stack([ahead, np.roll(ahead, 1, 1), np.roll(ahead, -1, 1)], axis=2).ravel()
+    chances, starts = np.tile([0.8, 0.1, 0.1], 4 * side**2), np.arange(0, targets.size + 1, 3)
+    matrix = sp.csr_array((chances, targets, starts), shape=(4 * side**2, side**2))
+    mdp = MDP(matrix, rewards=-4 * rng.random(side**2), layout="state_action")
+    solution = dp.solve_average(mdp)
+    swept = reference.sweep(reference.arrays(mdp), solution.bias, 1.0)[0]
+    assert swept - solution.bias == pytest.approx(solution.gain, abs=1e-8)
+    assert solution.iterations < 100
