@@ -182,29 +182,26 @@ cdef class Predecessors:
     def search(self, sources not None, allowed=None):
         """Breadth first, backward from the states `sources`, which must be distinct.
 
-        Returns the states reached, in order, and for each state a pair that can lead one step
-        nearer: -1 at the sources, and -2 at the states not reached.
+        Returns the states reached, in order and as a mask.
         """
         cdef int64_t i, pair, head = 0, tail = len(sources), n = self.rows.model.n_states
         cdef const int64_t* starts = longs(sources, tail)
         cdef const uint8_t* usable = bools(allowed, self.rows.model.n_pairs)
-        order, ways = empty(n, cnp.NPY_INT64), empty(n, cnp.NPY_INT64)
+        order, mask = empty(n, cnp.NPY_INT64), zeros(n, cnp.NPY_BOOL)
         cdef int64_t* queue = longs(order, n)
-        cdef int64_t* way = longs(ways, n)
+        cdef uint8_t* reached = bools(mask, n)
         with nogil:
-            for i in range(n):
-                way[i] = -2
             for i in range(tail):
-                queue[i], way[starts[i]] = starts[i], -1
+                queue[i], reached[starts[i]] = starts[i], True
             while head < tail < n and not self.watch.interrupted(100, -1):
                 for i in range(self.first[queue[head]], self.first[queue[head] + 1]):
                     pair = self.pairs[i]
-                    if way[self.owners[pair]] == -2 and (usable == NULL or usable[pair]):
-                        way[self.owners[pair]], queue[tail] = pair, self.owners[pair]
+                    if not reached[self.owners[pair]] and (usable == NULL or usable[pair]):
+                        reached[self.owners[pair]], queue[tail] = True, self.owners[pair]
                         tail += 1
                 head += 1
         self.watch.tick(-1)
-        return order[:tail], ways
+        return order[:tail], mask
 
     def nearest_first(self, sources not None):
         """The states that can reach `sources`, by their cost if luck is with them (Dijkstra)."""

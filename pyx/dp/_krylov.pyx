@@ -4,10 +4,10 @@ cimport cython
 cimport numpy as cnp
 from libc.math cimport isfinite
 from libc.stdint cimport int64_t, uint64_t
-from libc.string cimport memcpy
 
 from rlcore._common._arrays cimport doubles, longs, zeros
 from rlcore._common._platform cimport wide_double, wide_void
+from rlcore._common._sizes cimport largest_size
 from rlcore.dp._chain cimport Chain
 from rlcore.dp._factors cimport Factors
 
@@ -34,14 +34,7 @@ cdef wide_double dot(const double* a, const double* b, int64_t n) noexcept nogil
 
 
 cdef wide_double magnitude(const double* a, int64_t n) noexcept nogil:
-    """The greatest magnitude, or NaN: as integers, the bits of magnitudes keep their order."""
-    cdef int64_t i, bits, top = 0
-    cdef double result
-    for i in range(n):
-        memcpy(&bits, a + i, 8)
-        top = max(top, bits & <int64_t>0x7FFFFFFFFFFFFFFF)
-    memcpy(&result, &top, 8)
-    return result
+    return largest_size(a, n)
 
 
 cdef inline double noise(uint64_t i) noexcept nogil:

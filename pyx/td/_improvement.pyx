@@ -4,7 +4,7 @@ cimport numpy as cnp
 from libc.stdint cimport int64_t, uint8_t
 
 from rlcore._common._arrays cimport bools, doubles, longs
-from rlcore.td._vectors cimport largest_size
+from rlcore._common._sizes cimport largest_size
 
 cnp.import_array()
 

@@ -11,11 +11,12 @@ from libc.math cimport fabs
 from libc.stdint cimport int64_t
 
 from rlcore._common._platform cimport Apart, flat_double, flat_int, flat_void, prefetch, unlikely
+from rlcore._common._sizes cimport largest_size
 from rlcore.td._core cimport prune_dense
 from rlcore.td._schedule cimport CONSTANT
 from rlcore.td._state cimport ACCUMULATING, Core, History
 from rlcore.td._steps cimport Steps, ends_episode
-from rlcore.td._vectors cimport add_sixteen, largest_size
+from rlcore.td._vectors cimport add_sixteen
 
 cdef enum:
     LEAST_STRETCH = 16  # fewer steps do not repay opening and clearing a backlog

@@ -1,5 +1,5 @@
 # Sums over dense vectors, in eight separate parts so that the compiler can vectorise them.
-from libc.stdint cimport INT64_MAX, int64_t
+from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
 from rlcore._common._platform cimport Four, Two, flat_double
@@ -64,14 +64,3 @@ cdef inline flat_double dot_change(
 ) noexcept nogil:
     """a · (factor c - b)."""
     return summed(a, b, c, factor, n, True)
-
-
-cdef inline flat_double largest_size(const double* values, int64_t n) noexcept nogil:
-    """Of finite numbers. Their sizes are ordered as their bits are, which vectorises."""
-    cdef int64_t k, bits, most = 0
-    cdef double size
-    for k in range(n):
-        memcpy(&bits, values + k, 8)
-        most = max(most, bits & INT64_MAX)
-    memcpy(&size, &most, 8)
-    return size

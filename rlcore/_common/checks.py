@@ -112,7 +112,8 @@ def numeric(name: str, value: Any, ndim: int | None = None) -> NDArray[Any]:
     return array
 
 
-def _packed(array: NDArray[Any], dtype: type) -> NDArray[Any]:
+def packed(array: NDArray[Any], dtype: type) -> NDArray[Any]:
+    """The array in this type, C-contiguous and aligned."""
     array = np.asarray(array, dtype, "C")
     return array if array.flags.aligned else array.copy()
 
@@ -121,7 +122,7 @@ def floats(name: str, value: Any, ndim: int | None = None, *, finite: bool = Tru
     """A float64 array, with no NaN or infinity unless ``finite`` is false."""
     array: Floats = np.array(value) if type(value) is float else value
     if not packed_floats(array, ndim):
-        array = _packed(numeric(name, value, ndim), np.float64)
+        array = packed(numeric(name, value, ndim), np.float64)
     if finite and plain_floats(array) is None:
         refuse(name, array, ~np.isfinite(array), "it must be finite")
     return array
@@ -137,7 +138,7 @@ def indices(name: str, value: Any, bound: int, ndim: int | None = None, low: int
     if array.size and not low <= array.min().item() <= array.max().item() < bound:
         wide = array.astype(np.float64)
         refuse(name, array, (wide < low) | (wide >= bound), f"it must be from {low} to {bound - 1}")
-    return _packed(array, np.int64)
+    return packed(array, np.int64)
 
 
 def flags(name: str, value: Any, ndim: int | None = None) -> Flags:
@@ -145,7 +146,7 @@ def flags(name: str, value: Any, ndim: int | None = None) -> Flags:
     array = numeric(name, value, ndim)
     if array.dtype.kind != "b":
         refuse(name, array, (array != 0) & (array != 1), "it must be true or false")
-    return _packed(array, np.bool_)
+    return packed(array, np.bool_)
 
 
 def shape(name: str, array: NDArray[Any], expected: tuple[int, ...]) -> None:

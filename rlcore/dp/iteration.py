@@ -67,6 +67,7 @@ class Iteration:
         # Values beyond this end a run that is meant to move them only slightly.
         self.ceiling = math.inf
         self.sound_policy: Integers | None = None
+        # What `_discount_first` has yet to try, from the end.
         self.horizons = [1e6, 1e4] if discount == 1 and blocks is not None else []
         if start is not None:
             self.estimate.start_from(np.where(self.sweep.policy < 0, 0.0, start))
@@ -100,7 +101,8 @@ class Iteration:
             stuck = size <= (enough if estimate.precise else rounding)
             if not stuck:
                 stuck = stall.check(size, estimate)
-                if (stuck or stall.rounds > DAMPED_ROUNDS) and self.solver.stop_damping():
+                if (stuck or stall.rounds > DAMPED_ROUNDS) and self.solver.was_damped:
+                    self.solver.stop_damping()
                     stuck, stall = False, Stall(job)
             ended = stuck and (estimate.precise or not sharpen)
             if ended or job.spent or self.sweep.largest > self.ceiling:

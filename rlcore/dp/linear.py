@@ -130,12 +130,11 @@ class PolicySolver:
     def was_damped(self) -> bool:
         return self._factors is not None and self._factors.loss > 0
 
-    def stop_damping(self) -> bool:
-        """If the last solve was damped, solve exactly from now on, and say so."""
-        if not self.was_damped:
-            return False
-        self.damped, self._factors = False, None
-        return True
+    def stop_damping(self) -> None:
+        """Solve exactly from now on."""
+        if self.was_damped:
+            self._factors = None
+        self.damped = False
 
     def try_harder(self) -> bool:
         """Climb a rung if its factors cost about as much as a failed solve; else allow more."""

@@ -15,8 +15,9 @@ from rlcore.dp._pairs import pair_values
 from rlcore.dp.collapse import Collapsed
 from rlcore.dp.iteration import Iteration
 from rlcore.dp.job import EPSILON, Job
-from rlcore.dp.structure import per_pair, terminal_states
+from rlcore.dp.structure import per_pair
 from rlcore.model._rows import Rows
+from rlcore.model.contents import terminal_states
 
 
 class Bounded(NamedTuple):
@@ -32,7 +33,6 @@ def _proves(iteration: Iteration, bonus: float) -> bool:
     """Whether every state's own residual ends up with the sign opposite to the bonus."""
     # Damping would hide the policies that take too long, and only put off meeting the ceiling.
     iteration.solver.stop_damping()
-    iteration.solver.damped = False
     iteration.settle(abs(bonus) / 2, bonus)
     return iteration.size + iteration.estimate.rounding < abs(bonus)
 

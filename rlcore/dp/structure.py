@@ -13,11 +13,12 @@ from rlcore.dp._regroup import regroup
 from rlcore.dp._seidel import Seidel
 from rlcore.dp.linear import Labels
 from rlcore.model._rows import Rows
+from rlcore.model.contents import terminal_states
 
 
-def terminal_states(rows: Rows) -> Flags:
-    terminal: Flags = rows.first_pair[1:] == rows.first_pair[:-1]
-    return terminal
+def first_pairs(rows: Rows) -> Integers:
+    """The policy that takes each state's first pair."""
+    return np.where(terminal_states(rows), -1, rows.first_pair[:-1])
 
 
 def owners(rows: Rows, pairs: Integers) -> Integers:
@@ -30,11 +31,10 @@ def per_pair(rows: Rows, values: NDArray[Any]) -> NDArray[Any]:
     return np.repeat(values, np.diff(rows.first_pair))
 
 
-def pair_mask(rows: Rows, *policies: Integers) -> Flags:
-    """Which pairs any of these policies takes."""
+def pair_mask(rows: Rows, policy: Integers) -> Flags:
+    """Which pairs the policy takes."""
     mask = np.zeros(rows.n_pairs + 1, np.bool_)
-    for policy in policies:
-        mask[policy] = True
+    mask[policy] = True
     return mask[:-1]
 
 
@@ -69,13 +69,13 @@ def sure_to_stop(rows: Rows, ends: Flags, predecessors: Predecessors) -> tuple[F
     """
     sources, safe, left = np.flatnonzero(ends), None, rows.n_states
     while True:
-        order, ways = predecessors.search(sources, safe)
+        order, reached = predecessors.search(sources, safe)
         if len(order) == left:
-            return ways > -2, safe
+            return reached, safe
         left = len(order)
         if safe is None:
             safe = leaving_pairs(rows, None)
-        safe &= per_pair(rows, ways > -2)
+        safe &= per_pair(rows, reached)
         predecessors.prune(safe, ends)
 
 
@@ -125,11 +125,11 @@ def outward_order(rows: Rows, values: Floats, predecessors: Predecessors, watch:
     if sample.max() <= 0 and len(set(sample.tolist())) > 2:
         order = predecessors.nearest_first(order)
     if len(order) < rows.n_states:
-        order, ways = predecessors.search(order)
+        order, reached = predecessors.search(order)
     if len(order) < rows.n_states:
-        ends = np.flatnonzero(terminal_states(rows) & (ways < -1))
-        order, ways = predecessors.search(np.append(order, ends))
-        order = np.append(order, np.flatnonzero(ways < -1))
+        ends = np.flatnonzero(terminal_states(rows) & ~reached)
+        order, reached = predecessors.search(np.append(order, ends))
+        order = np.append(order, np.flatnonzero(~reached))
     if is_two_way(rows):
         return order
     _, labels = strong_components(rows, None, watch)

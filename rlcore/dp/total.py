@@ -20,8 +20,9 @@ from rlcore.dp.job import Job
 from rlcore.dp.linear import Labels
 from rlcore.dp.solution import Solution
 from rlcore.dp.stopping import Stopping
-from rlcore.dp.structure import end_components, merge, owners, sure_to_stop
+from rlcore.dp.structure import end_components, first_pairs, merge, owners, sure_to_stop
 from rlcore.model import MDP
+from rlcore.model._rows import Rows
 
 
 def _no_total(mdp: MDP, pair: int, grows: bool) -> ValueError:
@@ -61,10 +62,9 @@ def _refuse_paying_cycles(mdp: MDP, free_labels: Labels, free: Flags, watch: Wat
         hopeful = components.iteration.settle(components.error / 1000) and components.error > 0
 
 
-def _free_pairs(mdp: MDP, free: Flags) -> Integers:
+def _free_pairs(rows: Rows, free: Flags) -> Integers:
     """For each state, one of its pairs in ``free``, or else its first pair, or -1."""
-    rows = mdp._rows
-    pairs = np.where(mdp._contents.terminal(), -1, rows.first_pair[:-1])
+    pairs = first_pairs(rows)
     found = np.flatnonzero(free)[::-1]
     pairs[owners(rows, found)] = found
     return pairs
@@ -133,7 +133,7 @@ def solve_total(
             values, pairs, bound, hopeful = stopping.attempt(aim)
             if collapsed is not None:
                 values = np.where(finite, values[collapsed.groups], -np.inf)
-                pairs = collapsed.lift(pairs, _free_pairs(mdp, free))
+                pairs = collapsed.lift(pairs, _free_pairs(rows, free))
             return Solution._of(mdp, values, pairs, bound, job, 1.0), hopeful
 
         return job.pursue(attempt, lambda: job.typical_reward(mdp))

@@ -11,7 +11,7 @@ from rlcore._common.errors import ConvergenceError
 from rlcore.dp._chain import Chain
 from rlcore.dp.job import EPSILON, check_model
 from rlcore.dp.linear import FEW_STATES, PolicySolver
-from rlcore.dp.structure import terminal_states
+from rlcore.dp.structure import first_pairs
 from rlcore.model import MDP
 from rlcore.model.policies import read_policy
 
@@ -157,7 +157,7 @@ def occupancy(mdp: MDP, policy: Any, discount: float | str, *, progress: bool = 
     rows, pairs = mdp._rows, read_policy(mdp._contents, policy).pairs
     if pairs is None:
         rows = mdp.under(policy)._rows
-        pairs = np.where(terminal_states(rows), -1, rows.first_pair[:-1])
+        pairs = first_pairs(rows)
     pairs = np.append(pairs, -1)[: rows.n_states]
     initial = np.append(mdp.initial, 0.0)[: rows.n_states]
     with Watch("occupancy", None, progress) as watch:

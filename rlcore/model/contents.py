@@ -16,6 +16,12 @@ from rlcore.model.matrices import Block, Matrix
 MAX_COUNT = 2**31 - 2
 
 
+def terminal_states(rows: Rows) -> Flags:
+    """Which states have no pair."""
+    terminal: Flags = rows.first_pair[1:] == rows.first_pair[:-1]
+    return terminal
+
+
 class Contents(NamedTuple):
     """A checked model.
 
@@ -34,8 +40,7 @@ class Contents(NamedTuple):
 
     def terminal(self) -> Flags:
         """Which states of ``rows`` have no action, the hidden one included."""
-        terminal: Flags = self.rows.first_pair[1:] == self.rows.first_pair[:-1]
-        return terminal
+        return terminal_states(self.rows)
 
     def pairs(self) -> tuple[Integers, Integers]:
         """The state and the action of each stored pair."""

@@ -26,8 +26,7 @@ def _converted(given: dict[str, Any]) -> dict[str, Any]:
         raise ValueError(f"rewards must have one row for each step, not be {arrays['rewards']}")
     widest = max(array.itemsize if array.dtype.kind == "f" else 0 for array in arrays.values())
     for name, array in arrays.items():
-        array = np.asarray(array, np.float32 if 0 < widest <= 4 else np.float64, order="C")
-        arrays[name] = array if array.flags.aligned else array.copy()
+        arrays[name] = checks.packed(array, np.float32 if 0 < widest <= 4 else np.float64)
     for name in _FLAGS:
         flags = given[name]
         arrays[name] = np.zeros(shape, bool) if flags is None else checks.flags(name, flags)

@@ -1,12 +1,11 @@
 """Ctrl-C, progress, threads, fork, sizes and leaks."""
 
 import multiprocessing
-import signal
 import sys
 import time
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -14,20 +13,9 @@ import pytest
 from rlcore import bandits
 from rlcore.bandits import UCB, Bernoulli, simulate
 from tests.bandits.helpers import every_policy
+from tests.interrupts import interrupted_after
 
 ARMS = Bernoulli([0.3, 0.6, 0.5])
-
-
-@contextmanager
-def interrupted_after(seconds):
-    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
-    signal.setitimer(signal.ITIMER_REAL, seconds)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            yield
-    finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        signal.signal(signal.SIGALRM, previous)
 
 
 @pytest.mark.parametrize("runs", [1, 3])

@@ -2,7 +2,6 @@
 
 import contextlib
 import multiprocessing
-import signal
 import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
@@ -18,25 +17,14 @@ from scipy import sparse
 from rlcore import ConvergenceError, DivergenceError, Transitions, problems, td
 from rlcore._common import _runtime
 from rlcore.td._returns import fill_returns
+from tests.interrupts import interrupted_after
 
 WIDE = np.zeros((1, 10**6))
 
 
-@contextlib.contextmanager
-def interrupted(after=0.02):
-    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
-    signal.setitimer(signal.ITIMER_REAL, after)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            yield
-    finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        signal.signal(signal.SIGALRM, previous)
-
-
 def test_ctrl_c_stops_training_and_keeps_its_steps():
     agent = td.QLearning(td.Tabular(3), 2, discount=0.9, rng=0)
-    with interrupted(0.05):
+    with interrupted_after(0.05):
         td.train(agent, problems.forest(), 10**15)
     steps = agent.steps
     td.train(agent, problems.forest(), 10)
@@ -48,7 +36,7 @@ def test_ctrl_c_stops_a_batch_between_two_steps():
     columns = rows[:-1], np.ones(400_000), rows[1:]
     options = {"discount": 0.9, "lam": 0.9, "step_size": 0.01}
     stopped, twin = (td.TDLambda(td.Sparse(2**20), **options) for _ in "ab")
-    with interrupted(0.1):
+    with interrupted_after(0.1):
         while True:
             stopped.learn(*columns)
     whole, rest = divmod(stopped.steps, 400_000)
@@ -62,13 +50,13 @@ def test_ctrl_c_stops_returns_part_way(n):
     out, zeros, never = np.zeros(10**8), np.zeros(10**8), np.zeros(10**8, bool)
     last = -1 if n else 0  # the result that is found last
     out[last] = np.inf
-    with interrupted(0.001):
+    with interrupted_after(0.001):
         fill_returns(out, zeros, None, zeros, never, never, 0.9, 0.9, n)
     assert out[last] == np.inf
 
 
 def test_ctrl_c_stops_a_fixed_point():
-    with interrupted():
+    with interrupted_after(0.02):
         td.fixed_point(lambda r, rng: 1.0, 0.0, 10**15)
 
 
@@ -81,7 +69,7 @@ def test_a_long_run_shows_a_bar(monkeypatch):
 
     monkeypatch.setattr(_runtime, "open_bar", open_bar)
     agent = td.QLearning(td.Tabular(3), 2, discount=0.9)
-    with interrupted(20):
+    with interrupted_after(20):
         td.train(agent, problems.forest(), 10**15)
     assert opened == [("training", 10**15)]
 
